@@ -1,0 +1,34 @@
+"""Domain generalization in plain PyTorch: SSEL, ERM and the one loop that trains them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ssel.config import AugmentConfig, TrainConfig
+    from ssel.domain import Domain
+    from ssel.errors import InputError, NonFiniteLossError
+    from ssel.hardware import Hardware
+    from ssel.loop import Fit, fit
+    from ssel.recipe import Recipe
+
+__all__ = [
+    "AugmentConfig",
+    "Domain",
+    "Fit",
+    "Hardware",
+    "InputError",
+    "NonFiniteLossError",
+    "Recipe",
+    "TrainConfig",
+    "fit",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that decoding images or reading a config does not pay seconds for PyTorch.
+    if name in __all__:
+        for module_name in ("errors", "config", "hardware", "domain", "recipe", "loop"):
+            module = import_module(f"ssel.{module_name}")
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'ssel' has no attribute {name!r}")

@@ -1,0 +1,69 @@
+"""The training settings that every method shares."""
+
+import math
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any
+
+from ssel.errors import require
+
+
+@dataclass(frozen=True, kw_only=True)
+class AugmentConfig:
+    """DomainBed's augmentation (Gulrajani and Lopez-Paz, 2021)."""
+
+    crop: float = 0.7  # the smallest share of the image's area; 1 keeps the whole image
+    flip: bool = True
+    color: float = 0.3  # jitter of brightness, contrast, saturation and hue
+    grey: float = 0.1  # the probability of dropping colour
+
+    def __post_init__(self) -> None:
+        require(0 < self.crop <= 1, "train.augment.crop", self.crop, "above 0 and at most 1")
+        require(0 <= self.color <= 0.5, "train.augment.color", self.color, "between 0 and 0.5")
+        require(0 <= self.grey <= 1, "train.augment.grey", self.grey, "between 0 and 1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    epochs: int = 30
+    batch_size: int = 32  # per source domain, summed over the workers
+    domains_per_step: int = 8
+    lr: float = 1e-2
+    weight_decay: float = 5e-4
+    image_size: int | None = None  # None: the encoder's own
+    steps_per_epoch: int | None = None  # None: one pass over as many images as the sources hold
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "batch_size", "domains_per_step", "steps_per_epoch"):
+            value = getattr(self, name)
+            require(value is None or value >= 1, f"train.{name}", value, "at least 1")
+        require(0 < self.lr < math.inf, "train.lr", self.lr, "a positive number")
+        require(0 <= self.weight_decay < math.inf, "train.weight_decay", self.weight_decay, "0 or more")
+        size = self.image_size
+        require(size is None or 8 <= size <= 2048, "train.image_size", size, "between 8 and 2048")
+
+    def step_images(self, sources: int) -> int:
+        return self.batch_size * min(sources, self.domains_per_step)
+
+    def epoch_steps(self, training_images: int, sources: int) -> int:
+        return self.steps_per_epoch or math.ceil(training_images / self.step_images(sources))
+
+    def check_batch(self, sources: int, workers: int) -> None:
+        size = self.batch_size
+        require(size % workers == 0, "train.batch_size", size, f"a multiple of workers ({workers})")
+        per_worker = self.step_images(sources) // workers
+        require(per_worker >= 2, "train.batch_size", size, "large enough to give each worker 2 images a step")
+
+
+def settings_in_effect(config: Any) -> dict[str, Any]:
+    """A config as plain values, for identities.
+
+    A field with `metadata={"neutral": value}` is left out at that value. Every option added to a
+    released config needs one, or all stored trials would get new identities.
+    """
+    settings = {}
+    for option in fields(config):
+        value = getattr(config, option.name)
+        if "neutral" not in option.metadata or value != option.metadata["neutral"]:
+            settings[option.name] = settings_in_effect(value) if is_dataclass(value) else value
+    return settings

@@ -1,0 +1,54 @@
+"""What an encoder's name means. Nothing here downloads."""
+
+import re
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from ssel.errors import InputError, unknown
+
+SMALL_CNN = "small_cnn"
+
+# timm's default weights for these names come from a newer recipe than the paper's.
+PAPER_WEIGHTS = {"resnet18": "resnet18.tv_in1k", "resnet50": "resnet50.tv_in1k"}
+
+
+@cache
+def resolve_encoder(name: str, pretrained: bool) -> tuple[str, int]:
+    """The full name, which fixes the weights, and the encoder's own image size."""
+    if name == SMALL_CNN:
+        return name, 32
+    name = name.removeprefix("timm/")
+    name = PAPER_WEIGHTS.get(name, name)
+    if "timm" not in sys.modules:
+        refuse_misspelling(name)
+    import timm
+
+    architecture, _, tag = name.partition(".")
+    if not timm.is_model(architecture):
+        raise unknown("encoder", name, [SMALL_CNN, *timm.list_models()])
+    try:
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError:
+        raise unknown("encoder", name, timm.list_pretrained(f"{architecture}.*")) from None
+    if pretrained and not (config and config.has_weights):
+        raise InputError(f"timm has no weights for {name}. Set pretrained: false to train it from scratch.")
+    if config and config.tag and not tag:
+        name = f"{architecture}.{config.tag}"
+    return name, config.input_size[-1] if config else 224
+
+
+def refuse_misspelling(name: str) -> None:
+    """Importing timm takes seconds, and searching its source for the name takes a moment."""
+    source = _timm_source()
+    if not any(written in source for written in (f"def {name}(", f"'{name}'", f'"{name}"')):
+        pattern = r"""['"](\w+\.[\w.-]+)['"]\s*:""" if "." in name else r"@register_model\s+def (\w+)"
+        raise unknown("encoder", name, [SMALL_CNN, *re.findall(pattern, source)])
+
+
+@cache
+def _timm_source() -> str:
+    package = find_spec("timm")
+    assert package and package.origin
+    return "".join(path.read_text("utf-8") for path in Path(package.origin).parent.glob("models/*.py"))

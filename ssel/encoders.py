@@ -1,0 +1,113 @@
+"""Any timm model, or the built-in small CNN, behind one output type."""
+
+import copy
+import hashlib
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ssel.encoder_names import SMALL_CNN
+from ssel.errors import InputError
+
+SMALL_CNN_VERSION = 1
+
+
+class Encoded(NamedTuple):
+    feature_map: Tensor  # [B, D, H, W]; patch tokens are [B, D, T, 1]
+    features: Tensor  # [B, F], pooled as the backbone's own classifier would have them
+
+
+class SmallCNN(nn.Module):
+    """Four convolutions for images of about 32 px, with the part of timm's surface that `Encoder` uses."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pretrained_cfg = {"mean": (0.5, 0.5, 0.5), "std": (0.25, 0.25, 0.25)}
+        self.blocks = nn.Sequential()
+        for (inputs, outputs), stride in zip(pairwise([3, 16, 32, 64, 64]), [1, 2, 2, 2], strict=True):
+            convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+            self.blocks.extend([convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)])
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        return self.blocks(images)
+
+    def forward_head(self, feature_map: Tensor, pre_logits: bool) -> Tensor:
+        return feature_map.mean(dim=(2, 3))
+
+
+class Encoder(nn.Module):
+    """Images in [0, 1] to a feature map and pooled features."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, backbone: Any, image_size: int) -> None:
+        super().__init__()
+        self.backbone = backbone
+        mean, std = (torch.tensor(backbone.pretrained_cfg[key]).view(1, -1, 1, 1) for key in ("mean", "std"))
+        self.register_buffer("scale", 1 / std)
+        self.register_buffer("shift", -mean / std)
+        self.memory_format = torch.contiguous_format
+        with torch.no_grad():
+            sample = self.eval()(torch.zeros(1, 3, image_size, image_size))
+        self.map_width, self.feature_width = sample.feature_map.shape[1], sample.features.shape[1]
+
+    def forward(self, images: Tensor) -> Encoded:
+        images = torch.addcmul(self.shift.to(images.dtype), images, self.scale.to(images.dtype))
+        output = self.backbone.forward_features(images.contiguous(memory_format=self.memory_format))
+        return Encoded(self._as_map(output), self.backbone.forward_head(output, pre_logits=True))
+
+    def _as_map(self, output: Tensor) -> Tensor:
+        if output.ndim == 2:
+            return output[:, :, None, None]
+        if output.ndim == 3:
+            return output[:, getattr(self.backbone, "num_prefix_tokens", 0) :].mT.unsqueeze(3)
+        channels_are_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
+        return output.permute(0, 3, 1, 2) if channels_are_last else output
+
+
+def build_encoder(name: str, pretrained: bool, image_size: int) -> Encoder:
+    """A new encoder. Weights that are not pretrained come from PyTorch's global generator."""
+    if pretrained and name != SMALL_CNN:
+        return copy.deepcopy(_pretrained_encoder(name, image_size))
+    return _create(name, False, image_size)
+
+
+@cache
+def weights_identity(name: str, pretrained: bool, image_size: int) -> str:
+    """Identifies the weights that training starts from, and shows that the encoder runs at this size."""
+    if name == SMALL_CNN:
+        return f"random-{SMALL_CNN_VERSION}"
+    if not pretrained:
+        _create(name, False, image_size)
+        return "random"
+    digest = hashlib.sha256()
+    for key, tensor in sorted(_pretrained_encoder(name, image_size).backbone.state_dict().items()):
+        # Resampled to the image size, with rounding that differs between machines.
+        if "pos_embed" not in key:
+            digest.update(tensor.contiguous().numpy())
+    return digest.hexdigest()
+
+
+@lru_cache(maxsize=2)
+def _pretrained_encoder(name: str, image_size: int) -> Encoder:
+    # Only the first trial of a process gets here, so it must draw nothing that later ones would not.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return _create(name, True, image_size)
+
+
+def _create(name: str, pretrained: bool, image_size: int) -> Encoder:
+    if name == SMALL_CNN:
+        return Encoder(SmallCNN(), image_size)
+    import timm
+
+    config = timm.get_pretrained_cfg(name)
+    sized: dict[str, Any] = {"img_size": image_size} if config and config.fixed_input_size else {}
+    try:
+        return Encoder(timm.create_model(name, pretrained=pretrained, num_classes=0, **sized), image_size)
+    except Exception as error:  # timm, the hub client and PyTorch each raise their own kinds
+        raise InputError(f"Cannot build encoder {name} for images of {image_size} px: {error}") from error

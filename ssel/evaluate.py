@@ -1,0 +1,66 @@
+"""A network's outputs on a domain, with every image counted once however many workers share it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ssel import workers
+from ssel.batch import evaluation_batches
+from ssel.domain import Domain
+from ssel.hardware import Hardware
+from ssel.network import Network
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """On the host, in the domain's order."""
+
+    labels: Tensor  # [n]
+    logits: Tensor  # [n, C]
+    head_logits: Tensor  # [n, N, C]
+    features: Tensor  # [k, F]: of the first k images
+
+    @property
+    def accuracy(self) -> float:
+        return int((self.logits.argmax(dim=1) == self.labels).sum()) / len(self.labels)
+
+    @property
+    def head_accuracies(self) -> list[float]:
+        correct = (self.head_logits.argmax(dim=2) == self.labels[:, None]).sum(dim=0)
+        return [count / len(self.labels) for count in correct.tolist()]
+
+
+@torch.no_grad()
+def evaluate(
+    network: Network, domain: Domain, image_size: int, hardware: Hardware, feature_count: int = 0
+) -> Evaluation:
+    network.eval()
+    share = workers.share(len(domain))
+    own_count = share.stop - share.start
+    # A worker with nothing to do still runs one image, to learn the shapes that it must contribute.
+    own = domain.take(share if own_count else slice(1))
+    logits, head_logits, features = [], [], []
+    wanted = min(max(feature_count - share.start, 0), own_count)
+    for images in evaluation_batches(own, _batch_size(image_size, hardware), image_size, hardware):
+        encoded, prediction = network.run(images, hardware)
+        logits.append(prediction.logits)
+        head_logits.append(prediction.head_logits)
+        features.append(encoded.features[:wanted].to(torch.float32, copy=True))
+        wanted -= len(features[-1])
+
+    def joined(parts: list[Tensor], total: int) -> Tensor:
+        return workers.join(torch.cat(parts)[:own_count], share.start, total).cpu()
+
+    return Evaluation(
+        torch.tensor(domain.labels),
+        joined(logits, len(domain)),
+        joined(head_logits, len(domain)),
+        joined(features, min(feature_count, len(domain))),
+    )
+
+
+def _batch_size(image_size: int, hardware: Hardware) -> int:
+    """A GPU wants large batches; a CPU wants activations that stay in its cache."""
+    images_at_224_px = 128 if hardware.is_gpu else 8
+    return min(max(images_at_224_px * 224**2 // image_size**2, 1), 1024)

@@ -1,0 +1,139 @@
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from ssel import workers
+from ssel.encoders import Encoded
+from ssel.errors import require
+from ssel.method import Method
+from ssel.network import Network, Pass, Prediction, Predictor, Shapes
+
+KERNEL_SIZES = {"conv1x1": 1, "conv3x3": 3}
+
+
+class SSEL(Method):
+    """Simplified self-ensemble learning (PLOS ONE, 2025): one encoder, several heads, a loss-weighted vote.
+
+    The structure is the paper's. Its equations were not available, so the formulas are reconstructed.
+    """
+
+    name = "ssel"
+    version = 1
+
+    @dataclass(frozen=True, kw_only=True)
+    class Config:
+        heads: int = 2
+        gamma: float = 2.0  # of the focal loss
+        head_losses: Literal["alternate", "mixed"] | tuple[Literal["ce", "focal"], ...] = "alternate"
+        head_block: Literal["conv1x1", "conv3x3", "none"] = "conv1x1"
+        vote: Literal["loss", "reciprocal", "accuracy", "uniform"] | tuple[float, ...] = "loss"
+
+        def __post_init__(self) -> None:
+            heads, losses, block, vote = self.heads, self.head_losses, self.head_block, self.vote
+            require(1 <= heads <= 64, "ssel.heads", heads, "between 1 and 64")
+            require(0 <= self.gamma < math.inf, "ssel.gamma", self.gamma, "0 or more")
+            require(block in (*KERNEL_SIZES, "none"), "ssel.head_block", block, "conv1x1, conv3x3 or none")
+            if losses not in ("alternate", "mixed"):
+                valid = len(losses) == heads and set(losses) <= {"ce", "focal"}
+                require(valid, "ssel.head_losses", losses, f"alternate, mixed or a list of {heads} ce/focal")
+            if vote not in ("loss", "reciprocal", "accuracy", "uniform"):
+                valid = not isinstance(vote, str) and len(vote) == heads
+                valid = valid and min(map(float, vote)) >= 0 and 0 < sum(map(float, vote)) < math.inf
+                require(valid, "ssel.vote", vote, f"a rule's name or {heads} weights of 0 or more")
+
+        def focal_heads(self) -> list[bool]:
+            if isinstance(self.head_losses, str):
+                return [self.head_losses == "mixed" or head % 2 == 1 for head in range(self.heads)]
+            return [loss == "focal" for loss in self.head_losses]
+
+    config: Config
+    epoch_sums: Tensor
+
+    def __init__(self, config: Config, shapes: Shapes) -> None:
+        super().__init__(config, shapes)
+        # Rows: each head's loss, loss weight and accuracy, then the steps counted.
+        self.register_buffer("epoch_sums", torch.zeros(4, config.heads))
+
+    def predictor(self) -> Predictor:
+        return Heads(self.config, self.shapes)
+
+    def after_step(self, p: Pass, network: Network) -> dict[str, Tensor]:
+        losses, weights = p.extras["head_losses"], p.extras["loss_weights"]
+        accuracies = (p.prediction.head_logits.argmax(dim=2) == p.batch.labels[:, None]).float().mean(dim=0)
+        self.epoch_sums += torch.stack([losses, weights, accuracies, torch.ones_like(losses)])
+        return {"loss_weight": weights}
+
+    def after_epoch(self, network: Network) -> dict[str, Tensor]:
+        losses, weights, accuracies = workers.mean(self.epoch_sums[:3] / self.epoch_sums[3])
+        self.epoch_sums.zero_()
+        vote = network.predictor.get_buffer("vote")
+        if self.config.vote == "loss":
+            vote.copy_(vote_weights(losses))
+        elif self.config.vote == "reciprocal":
+            vote.copy_(shares(1 / losses.clamp(min=1e-12)))
+        elif self.config.vote == "accuracy":
+            vote.copy_(shares(accuracies))
+        return {"loss_weight": weights, "vote_weight": vote}
+
+
+class Heads(Predictor):
+    vote: Tensor
+    is_focal: Tensor
+
+    def __init__(self, config: SSEL.Config, shapes: Shapes) -> None:
+        super().__init__()
+        self.config = config
+        width = shapes.feature_width if config.head_block == "none" else shapes.map_width
+        self.blocks: nn.Module | None = None
+        if config.head_block != "none":
+            # One wide convolution holds every head's own block, side by side.
+            kernel, joined = KERNEL_SIZES[config.head_block], config.heads * width
+            convolution = nn.Conv2d(width, joined, kernel, padding=kernel // 2, bias=False)
+            self.blocks = nn.Sequential(convolution, nn.BatchNorm2d(joined), nn.ReLU(inplace=True))
+        self.classifiers = nn.ModuleList(nn.Linear(width, shapes.classes) for _ in range(config.heads))
+        first_vote = [1.0] * config.heads if isinstance(config.vote, str) else config.vote
+        self.register_buffer("vote", shares(torch.tensor(first_vote, dtype=torch.float32)))
+        self.register_buffer("is_focal", torch.tensor(config.focal_heads()), persistent=False)
+
+    def forward(self, encoded: Encoded) -> Prediction:
+        inputs = [encoded.features] * self.config.heads
+        if self.blocks is not None:
+            pooled = nn.functional.adaptive_avg_pool2d(self.blocks(encoded.feature_map), 1)
+            inputs = list(pooled.flatten(1).chunk(self.config.heads, dim=1))
+        outputs = [classifier(own) for classifier, own in zip(self.classifiers, inputs, strict=True)]
+        head_logits = torch.stack(outputs, dim=1).float()  # [B, N, C]
+        return Prediction((head_logits * self.vote[:, None]).sum(dim=1), head_logits)
+
+    def loss(self, prediction: Prediction, labels: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        answers = labels[:, None, None].expand(-1, self.config.heads, 1)
+        ce = -prediction.head_logits.log_softmax(dim=2).gather(2, answers).squeeze(2)  # [B, N]
+        focal = focal_loss(ce, self.config.gamma)
+        if self.config.head_losses == "mixed":
+            ce_share, focal_share = shares(workers.mean(torch.stack([ce.mean(dim=0), focal.mean(dim=0)])))
+            losses = ce_share * ce + focal_share * focal
+        else:
+            losses = torch.where(self.is_focal, focal, ce)
+        # Detached: through the weights, the gradient would make the better head worse.
+        head_losses = workers.mean(losses.mean(dim=0))
+        weights = shares(head_losses)
+        return (losses * weights).sum(dim=1), {"head_losses": head_losses, "loss_weights": weights}
+
+
+def focal_loss(cross_entropy: Tensor, gamma: float) -> Tensor:
+    """Lin et al. (2017), from each sample's -log p."""
+    # The clamp keeps the gradient finite at p = 1 when gamma < 1.
+    return (-torch.expm1(-cross_entropy)).clamp(min=1e-12).pow(gamma) * cross_entropy
+
+
+def shares(values: Tensor) -> Tensor:
+    """Each value's share of the sum along the first axis; equal shares if the sum vanishes."""
+    total = values.sum(dim=0)
+    return torch.where(total < 1e-12, 1 / len(values), values / total)
+
+
+def vote_weights(losses: Tensor) -> Tensor:
+    """The opposite of the loss weights: the lower a head's loss, the more its vote counts."""
+    return (1 - shares(losses)) / (len(losses) - 1) if len(losses) > 1 else torch.ones_like(losses)

@@ -1,0 +1,82 @@
+"""Everything that says how a network is trained, apart from the data and the seed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from torch import nn
+
+from ssel.config import TrainConfig, settings_in_effect
+from ssel.encoder_names import SMALL_CNN, resolve_encoder
+from ssel.encoders import build_encoder
+from ssel.errors import unknown
+from ssel.hardware import Hardware
+from ssel.method import Method
+from ssel.network import LinearPredictor, Network, Shapes
+from ssel.registry import METHODS, parse_methods
+
+
+class Model(nn.Module):
+    """The network and its methods in one tree, so that one `state_dict` holds all state."""
+
+    def __init__(self, network: Network, methods: list[Method]) -> None:
+        super().__init__()
+        self.network, self.methods = network, methods
+        self.method_state = nn.ModuleDict({method.name: method for method in methods})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    method: str = "ssel"  # names joined by +
+    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # {"ssel": {"heads": 3}}
+    encoder: str = "resnet18"
+    pretrained: bool = True
+    train: TrainConfig = field(default_factory=TrainConfig)
+
+    def __post_init__(self) -> None:
+        for name, options in self.options.items():
+            if name not in METHODS:
+                raise unknown("method", name, METHODS)
+            known = [f"{name}.{option.name}" for option in fields(METHODS[name].Config)]
+            for option in options:
+                if f"{name}.{option}" not in known:
+                    raise unknown("option", f"{name}.{option}", known)
+        self.method_configs()
+
+    def method_configs(self) -> list[tuple[type[Method], Any]]:
+        return [(cls, cls.Config(**self.options.get(cls.name, {}))) for cls in parse_methods(self.method)]
+
+    @property
+    def image_size(self) -> int:
+        return self.train.image_size or resolve_encoder(self.encoder, self.pretrained)[1]
+
+    @property
+    def encoder_arguments(self) -> tuple[str, bool, int]:
+        """The full name, whether weights are loaded, and the image size."""
+        name = resolve_encoder(self.encoder, self.pretrained)[0]
+        return name, self.pretrained and name != SMALL_CNN, self.image_size
+
+    def settings(self, sources: int) -> dict[str, Any]:
+        """Plain values that are equal for two recipes if they train alike on this many source domains."""
+        name, pretrained, image_size = self.encoder_arguments
+        domains_per_step = min(sources, self.train.domains_per_step)
+        train = replace(self.train, image_size=image_size, domains_per_step=domains_per_step)
+        methods = [
+            {"name": cls.name, "version": cls.version, "options": settings_in_effect(config)}
+            for cls, config in self.method_configs()
+        ]
+        return {
+            "methods": methods,
+            "encoder": name,
+            "pretrained": pretrained,
+            "train": settings_in_effect(train),
+        }
+
+    def build(self, classes: int, domains: int, hardware: Hardware) -> Model:
+        encoder = build_encoder(*self.encoder_arguments)
+        encoder.memory_format = hardware.memory_format
+        shapes = Shapes(encoder.map_width, encoder.feature_width, classes, domains)
+        methods = [cls(config, shapes) for cls, config in self.method_configs()]
+        predictor = next(filter(None, (method.predictor() for method in methods)), None)
+        model = Model(Network(encoder, predictor or LinearPredictor(shapes)), methods)
+        return model.to(hardware.device, memory_format=hardware.memory_format)  # type: ignore[call-overload]
