@@ -1,0 +1,107 @@
+"""The `ssel` command. Each command imports what it needs, so that `--help` answers at once."""
+
+import atexit
+import gc
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.console import say
+from ssel.errors import InputError
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+app = typer.Typer(
+    help="Leave-one-domain-out grids for image classifiers.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Experiment = Annotated[str, typer.Argument(help="A YAML file, or a preset: demo, full_grid.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]", help="As in train.epochs=2.")
+]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a run.")]
+
+
+@app.callback()
+def _collect_garbage_seldom() -> None:
+    # Importing PyTorch and Ray makes a million objects, and scanning them again and again takes a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
+@contextmanager
+def _exit_statuses() -> Iterator[None]:
+    # `ray job stop` and schedulers send SIGTERM, which should end a run as cleanly as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except InputError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(BAD_INPUT) from None
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The same command resumes.", err=True)
+        raise typer.Exit(INTERRUPTED) from None
+
+
+@app.command()
+def run(
+    experiment: Experiment,
+    overrides: Overrides = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Default: ~/ssel-runs/<experiment>.")] = None,
+    address: Annotated[str | None, typer.Option(help="Join this Ray cluster: host:port or auto.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything and print the plan.")] = False,
+) -> None:
+    """Run an experiment, or resume it."""
+    with _exit_statuses():
+        from orchestrator.driver import plan_run, run_experiment
+
+        if dry_run:
+            plan_run(experiment, overrides or [], out, need_data=False)
+        elif (run_experiment(experiment, overrides or [], out, address)["status"] == "failed").any():
+            raise typer.Exit(FAILED)
+
+
+@app.command()
+def status(folder: Folder) -> None:
+    """Show a run's progress, failures and time left, and its table so far."""
+    with _exit_statuses():
+        from orchestrator.grid import Grid
+        from orchestrator.records import RunFolder
+        from orchestrator.table import table_lines
+
+        run_folder = RunFolder(folder.expanduser().resolve())
+        is_live = run_folder.path.is_dir() and run_folder.is_live()
+        if is_live and not run_folder.record.exists():
+            return say("Running: preparing the data.")
+        grid = Grid(run_folder, run_folder.read())
+        if grid.is_closed:
+            state = "Done"
+        elif is_live:
+            state = f"Running, {grid.share_done:.0%} done, {grid.time_left()}"
+        else:
+            state = f"Stopped at {grid.share_done:.0%}; the same command resumes"
+        for line in [f"{grid.run.name}: {state}.", grid.counts(), *table_lines(grid)]:
+            say(line)
+    return None
+
+
+@app.command()
+def sync(folder: Folder) -> None:
+    """Upload a run's records to Weights & Biases."""
+    with _exit_statuses():
+        from orchestrator.mirror import UploadError, upload
+        from orchestrator.records import RunFolder
+
+        try:
+            upload(RunFolder(folder.expanduser().resolve()))
+        except UploadError as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(FAILED) from None

@@ -1,0 +1,69 @@
+"""Hands out the legs that can run now, and tidies up after a bracket. It keeps no state worth saving."""
+
+from collections import Counter
+
+from orchestrator.grid import BracketState, Grid
+
+RESTARTS = 3  # of one trial in one command, after its process died
+
+
+class Dispatcher:
+    def __init__(self, grid: Grid, keep_all_models: bool) -> None:
+        self.grid, self.keep_all_models = grid, keep_all_models
+        self.running: dict[str, BracketState] = {}  # by trial
+        self.deaths: Counter[str] = Counter()
+        for state in grid.brackets:
+            self._forget_failures(state)
+        self.open = list(grid.brackets)
+        for state in grid.brackets:
+            self._close_if_done(state)
+
+    def next_leg(self) -> tuple[str, int] | None:
+        """A trial and the epoch to reach. Earlier brackets go first, so few checkpoints wait on disk."""
+        for state in self.open:
+            for trial in state.trials:
+                if trial.verdict.until_epoch and trial.id not in self.running:
+                    self.running[trial.id] = state
+                    return trial.id, trial.verdict.until_epoch
+        return None
+
+    def refresh(self) -> None:
+        for state in set(self.running.values()):
+            state.refresh()
+
+    def leg_ended(self, trial_id: str, error: str | None = None, traceback: str = "") -> None:
+        state, folder = self.running.pop(trial_id), self.grid.folder.trial(trial_id)
+        if error is not None:
+            folder.write(folder.read().model_copy(update={"error": error}))
+            folder.traceback.write_text(traceback, encoding="utf-8", errors="backslashreplace")
+        state.refresh()
+        self._close_if_done(state)
+
+    def leg_died(self, trial_id: str, traceback: str) -> None:
+        self.deaths[trial_id] += 1
+        if self.deaths[trial_id] <= RESTARTS:
+            self.leg_ended(trial_id)
+        else:
+            error = f"Its process died {self.deaths[trial_id]} times, most likely for lack of memory."
+            self.leg_ended(trial_id, error, traceback)
+
+    def _forget_failures(self, state: BracketState) -> None:
+        for trial in [trial for trial in state.trials if trial.record.error is not None]:
+            folder = self.grid.folder.trial(trial.id)
+            folder.write(trial.record.model_copy(update={"error": None}))
+            folder.traceback.unlink(missing_ok=True)
+            state.refresh()
+
+    def _close_if_done(self, state: BracketState) -> None:
+        # Pruned checkpoints stay until now, in case the bracket must fall back on them.
+        if not state.is_closed or state in self.running.values():
+            return
+        self.open.remove(state)
+        for trial in state.trials:
+            folder = self.grid.folder.trial(trial.id)
+            if trial.verdict.status != "failed":
+                folder.checkpoint.unlink(missing_ok=True)
+            if trial.verdict.selected:
+                folder.once_selected.touch()
+            elif not (self.keep_all_models or folder.once_selected.exists()):
+                folder.model.unlink(missing_ok=True)

@@ -1,0 +1,161 @@
+"""A whole run: plan, prepare the data, train what is left, and report."""
+
+import time
+import uuid
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator import ray_runtime
+from orchestrator.console import say
+from orchestrator.dispatch import Dispatcher
+from orchestrator.experiment import WandbConfig, parse_experiment
+from orchestrator.grid import Grid
+from orchestrator.placement import Placement, cluster_nodes, place
+from orchestrator.plan import Plan, make_plan
+from orchestrator.progress import progress
+from orchestrator.records import RunFolder, RunRecord, write_record
+from orchestrator.results import result_rows, write_results
+from orchestrator.settings import Overrides, Source, read_settings
+from orchestrator.table import table_lines
+from orchestrator.tracking import mirroring
+from orchestrator.versions import package_versions
+from ssel.encoders import weights_identity
+from ssel.errors import InputError
+from ssel.memory import host_bytes
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from orchestrator.trial_spec import Trials
+
+RESULTS_EVERY_S = 30
+
+
+def plan_run(
+    source: Source, overrides: Overrides, out: str | Path | None, *, need_data: bool
+) -> tuple[Plan, RunFolder]:
+    experiment = parse_experiment(read_settings(source, overrides))
+    folder = _run_folder(out or f"~/ssel-runs/{experiment.settings.name}")
+    plan = make_plan(experiment, need_data=need_data)
+    for line in [f"Results: {folder.path}", *plan.describe()]:
+        say(line)
+    return plan, folder
+
+
+def run_experiment(
+    source: Source, overrides: Overrides, out: str | Path | None, address: str | None
+) -> "pd.DataFrame":
+    plan, folder = plan_run(source, overrides, out, need_data=True)
+    with folder.claimed():
+        grid = _run(plan, folder, address)
+    for line in [grid.counts(), *table_lines(grid)]:
+        say(line)
+
+    import pandas as pd
+
+    return pd.DataFrame(result_rows(grid)).astype({"val_acc": float, "test_acc": float})
+
+
+def _run_folder(out: str | Path) -> RunFolder:
+    if "://" in str(out):
+        raise InputError(f"--out must be a path on this machine or a mounted disk, but is {out}.")
+    path = Path(out).expanduser()
+    if ray_runtime.in_uploaded_job() and not path.is_absolute():
+        raise InputError(
+            f"--out {out} is inside the job's uploaded folder, which Ray deletes. Make it absolute."
+        )
+    folder = RunFolder(path.resolve())
+    if not (existing := next(part for part in (folder.path, *folder.path.parents) if part.exists())).is_dir():
+        raise InputError(f"--out must be a folder, but {existing} is a file.")
+    if folder.record.exists():
+        folder.read()
+    elif not (folder.path / "trials").is_dir():
+        for name in ("results.csv", "summary.csv"):
+            if (folder.path / name).exists():
+                raise InputError(
+                    f"{folder.path} holds a {name} that a run would overwrite. Use another --out."
+                )
+    return folder
+
+
+def _run(plan: Plan, folder: RunFolder, address: str | None) -> Grid:
+    config = plan.experiment.grid
+    encoders = {recipe.encoder_arguments for part in plan.datasets for recipe in part.recipes}
+    weights = {arguments: weights_identity(*arguments) for arguments in encoders}
+
+    with ray_runtime.connected(address):
+        from orchestrator.trial_spec import specify_trials
+
+        placement = _place(plan)
+        trials = specify_trials(plan, weights)
+        grid = Grid(folder, _run_record(plan, folder, trials))
+        dispatcher = Dispatcher(grid, config.keep_models == "all")
+        grid.run.started, grid.run.images_at_start = time.time(), grid.images_done
+        write_record(folder.record, grid.run)
+        write_results(grid)
+        with mirroring(folder, enabled=config.tracking is not None):
+            try:
+                if dispatcher.open:
+                    _train(dispatcher, trials, placement, config.precision)
+            finally:
+                dispatcher.refresh()
+                write_results(grid)
+    return grid
+
+
+def _place(plan: Plan) -> Placement:
+    config = plan.experiment.grid
+    long_trials = sum(
+        row.rungs[-1].keep if row.rungs else len(row.candidates) for *_, row, _ in plan.brackets()
+    )
+    shapes = {
+        (recipe.encoder_arguments, recipe.train.step_images(part.source_count)): recipe
+        for part in plan.datasets
+        for recipe in part.recipes
+    }
+    worker_bytes = max(host_bytes(recipe, images // config.workers) for (_, images), recipe in shapes.items())
+    return place(config, cluster_nodes(), long_trials, worker_bytes)
+
+
+def _run_record(plan: Plan, folder: RunFolder, trials: "Trials") -> RunRecord:
+    experiment, config = plan.experiment, plan.experiment.grid
+    resolved = (
+        asdict(config) | experiment.fixed | {"search": experiment.search, "compare": experiment.compare}
+    )
+    return RunRecord(
+        uid=folder.read().uid if folder.record.exists() else uuid.uuid4().hex[:8],
+        name=experiment.settings.name,
+        experiment=resolved,
+        versions=package_versions(),
+        datasets=trials.datasets,
+        brackets=trials.brackets,
+        wandb=asdict(config.tracking or WandbConfig()),
+    )
+
+
+def _train(dispatcher: Dispatcher, trials: "Trials", placement: Placement, precision: str) -> None:
+    from orchestrator.leg_actor import Assignment
+    from orchestrator.node_store import fill_stores
+    from orchestrator.sweep import sweep
+
+    grid = dispatcher.grid
+    say(str(placement))
+    if sum(node.count for node in cluster_nodes()) == 1:
+        # The workers that decoded the images are still warm, and no trial has to wait for another.
+        fill_stores(domain for spec in trials.specs.values() for domain in spec.domains.values())
+        grid.run.started = time.time()
+        write_record(grid.folder.record, grid.run)
+    results_due = time.monotonic() + RESULTS_EVERY_S
+
+    with progress("Training") as report:
+
+        def on_progress() -> None:
+            nonlocal results_due
+            report(grid.share_done, f"{grid.counts()}; {grid.time_left()}")
+            if time.monotonic() >= results_due:
+                write_results(grid)
+                results_due = time.monotonic() + RESULTS_EVERY_S
+
+        scratch = grid.folder.path / ".ray"
+        sweep(dispatcher, Assignment(trials.specs, grid.folder, placement, precision, scratch), on_progress)

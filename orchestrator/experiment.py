@@ -1,0 +1,204 @@
+"""The validated experiment: which keys exist, their types and their defaults."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from platformdirs import user_cache_dir
+from pydantic import TypeAdapter, ValidationError
+
+from orchestrator.settings import VARYING, Settings
+from ssel.config import TrainConfig
+from ssel.errors import InputError, require, unknown
+from ssel.recipe import Recipe
+from ssel.registry import METHODS
+
+Section = TypeVar("Section")
+
+MOST_SEEDS = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class AshaConfig:
+    grace_epochs: int | None = None  # None: a tenth of the run, at least 1
+    reduction_factor: int = 2
+
+    def __post_init__(self) -> None:
+        grace = self.grace_epochs
+        require(grace is None or grace >= 1, "asha.grace_epochs", grace, "at least 1")
+        require(self.reduction_factor >= 2, "asha.reduction_factor", self.reduction_factor, "at least 2")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WandbConfig:
+    project: str = "ssel"
+    entity: str | None = None
+
+    def __post_init__(self) -> None:
+        valid = 0 < len(self.project) <= 128 and not set(self.project) & set("/\\#?%:,")
+        require(valid, "wandb.project", self.project, "1 to 128 characters, none of them / \\ # ? % : ,")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GridConfig:
+    """The keys that shape the grid and its running, as opposed to one training."""
+
+    datasets: tuple[str, ...]
+    data_root: str = "~/data"
+    shard_cache: str = field(default_factory=lambda: str(Path(user_cache_dir("ssel"), "shards")))
+    targets: tuple[str, ...] = ("all",)
+    seeds: int | tuple[int, ...] = 3
+    methods: tuple[str, ...] = ("ssel",)
+    asha: AshaConfig | bool = True
+    workers: int = 1
+    gpus: Literal["auto"] | float = "auto"
+    cpus: Literal["auto"] | int = "auto"
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    keep_models: Literal["selected", "all"] = "selected"
+    wandb: WandbConfig | bool = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.seeds, int):
+            require(1 <= self.seeds <= MOST_SEEDS, "seeds", self.seeds, f"from 1 to {MOST_SEEDS}, or a list")
+        require(all(0 <= seed < 2**32 for seed in self.seed_list), "seeds", self.seeds, "from 0 to 2**32 - 1")
+        lists = {"datasets": self.datasets, "targets": self.targets, "methods": self.methods}
+        for name, values in (lists | {"seeds": self.seed_list}).items():
+            require(
+                0 < len(values) == len(set(values)), name, list(values), "a list with no repeat, not empty"
+            )
+        require(self.workers >= 1, "workers", self.workers, "at least 1")
+        require(self.cpus == "auto" or self.cpus >= 1, "cpus", self.cpus, "auto or at least 1")
+        if self.gpus != "auto":
+            require(self.gpus == 0 or 0.001 <= self.gpus <= 1, "gpus", self.gpus, "auto, 0, a fraction or 1")
+            whole = self.gpus in (0, 1) or self.workers == 1
+            require(whole, "gpus", self.gpus, "0 or 1 with several workers, as NCCL needs a GPU for each")
+
+    @property
+    def seed_list(self) -> tuple[int, ...]:
+        return tuple(range(self.seeds)) if isinstance(self.seeds, int) else self.seeds
+
+    @property
+    def pruning(self) -> AshaConfig | None:
+        return AshaConfig() if self.asha is True else self.asha or None
+
+    @property
+    def tracking(self) -> WandbConfig | None:
+        return WandbConfig() if self.wandb is True else self.wandb or None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderConfig:
+    encoder: str = Recipe.encoder
+    pretrained: bool = Recipe.pretrained
+
+
+@dataclass(frozen=True)
+class Experiment:
+    settings: Settings
+    grid: GridConfig
+    fixed: dict[str, Any]  # training settings by dotted key
+    search: dict[str, list[Any]]
+    compare: dict[str, list[Any]]
+
+    def path(self, key: str, text: str) -> Path:
+        """Where `text`, a value of `key`, points."""
+        if "://" in text:
+            raise InputError(f"{key} must be a path on this machine or a mounted disk, but is {text!r}.")
+        return (self.settings.folders.get(key, Path.cwd()) / Path(text).expanduser()).resolve()
+
+    def recipe(self, method: str, varied: Mapping[str, Any]) -> Recipe:
+        nested = _nest(self.fixed | dict(varied))
+        train = _parse(TrainConfig, nested.pop("train", {}), "train.")
+        options = {
+            name: vars(_parse(METHODS[name].Config, nested.pop(name), f"{name}."))
+            for name in METHODS.keys() & nested.keys()
+        }
+        return Recipe(method=method, options=options, train=train, **vars(_parse(EncoderConfig, nested, "")))
+
+
+def parse_experiment(settings: Settings) -> Experiment:
+    training_keys = [*_keys(EncoderConfig), *_keys(TrainConfig, "train.")]
+    training_keys += [key for name, method in METHODS.items() for key in _keys(method.Config, f"{name}.")]
+    grid_keys = [*_keys(GridConfig), *_keys(AshaConfig, "asha."), *_keys(WandbConfig, "wandb.")]
+    sections = {key.rpartition(".")[0] for key in training_keys} - {""} | {*VARYING, *METHODS}
+
+    grid, fixed = {}, {}
+    varying: dict[str, dict[str, list[Any]]] = {name: {} for name in VARYING}
+    for key, value in settings.values.items():
+        section, _, rest = key.partition(".")
+        if key in grid_keys:
+            grid[key] = _as_names(key, value) if key in ("datasets", "targets", "methods") else value
+        elif key in training_keys:
+            fixed[key] = value
+        elif key in sections:
+            require(value is None, key, value, "a section of keys and values")
+        elif section in VARYING:
+            require(rest not in grid_keys, section, rest, "over encoder, train or a method's options")
+            if rest not in training_keys:
+                raise unknown(f"key in {section}", rest, training_keys)
+            require(isinstance(value, list | tuple) and len(value) > 0, key, value, "a list of values")
+            varying[section][rest] = list(value)
+        elif same_name := [known for known in training_keys + grid_keys if known.endswith(f".{key}")]:
+            raise InputError(f"Unknown key {key!r}. Did you mean {same_name[0]!r}?")
+        else:
+            raise unknown("key", key, {*grid_keys, *training_keys, *VARYING})
+
+    if "datasets" not in grid:
+        raise InputError("The experiment names no datasets. Add `datasets: [pacs]`, or a folder's path.")
+    if both := varying["search"].keys() & varying["compare"].keys():
+        raise InputError(f"{min(both)} is in both search and compare. Keep one.")
+    return Experiment(settings, _parse(GridConfig, _nest(grid), ""), fixed, **varying)
+
+
+def _keys(section: Any, prefix: str = "") -> Iterator[str]:
+    for option in fields(section):
+        if is_dataclass(option.type):
+            yield from _keys(option.type, f"{prefix}{option.name}.")
+        else:
+            yield prefix + option.name
+
+
+def _as_names(key: str, value: Any) -> list[str]:
+    """One name may stand for a list of one, and YAML reads a domain called 2019 as a number."""
+    names = value if isinstance(value, list | tuple) else [value]
+    require(not any(name is None or isinstance(name, list | dict) for name in names), key, value, "names")
+    return [str(name).strip() for name in names]
+
+
+def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        *sections, name = key.split(".")
+        inner = nested
+        for section in sections:
+            if section in flat:
+                raise InputError(f"{section} and {key} are both set. Keep one.")
+            inner = inner.setdefault(section, {})
+        inner[name] = value
+    return nested
+
+
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def _parse(section: type[Section], values: Mapping[str, Any], prefix: str) -> Section:
+    try:
+        # Strict JSON takes 2 for a float and a list for a tuple, but not true for a number.
+        return _adapter(section).validate_json(json.dumps(values, default=str), strict=True)
+    except ValidationError as error:
+        problems = error.errors()
+        for problem in problems:
+            if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
+                raise cause from None
+        key, value = prefix.rstrip("."), values
+        for part in problems[0]["loc"]:
+            if isinstance(value, Mapping) and part in value:
+                key, value = f"{key}.{part}".lstrip("."), value[str(part)]
+        # A union reports each of its members; those that concern this key's value are the choices.
+        same_key = [problem for problem in problems if key.rpartition(".")[2] in problem["loc"]]
+        choices = dict.fromkeys(problem["msg"].removeprefix("Input should be ") for problem in same_key)
+        expected = " or ".join(choices).replace("a valid array", "a list").replace("an object", "a section")
+        raise InputError(f"{key} must be {expected}, but is {value!r}.") from None

@@ -1,0 +1,92 @@
+"""The state of a run's grid, derived from its records alone."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import get_args
+
+from orchestrator.asha import Standing, Status, Verdict, decide, epochs_left
+from orchestrator.records import Bracket, PlannedTrial, RunFolder, RunRecord, TrialRecord
+
+
+@dataclass(frozen=True)
+class TrialState:
+    bracket: Bracket
+    planned: PlannedTrial
+    record: TrialRecord
+    verdict: Verdict
+
+    @property
+    def id(self) -> str:
+        return self.planned.id
+
+    def __str__(self) -> str:
+        bracket = self.bracket
+        searched = [
+            f"{key}={value}" for key, value in self.planned.params.items() if key not in bracket.method
+        ]
+        return " ".join(
+            [f"{bracket.dataset}/{bracket.target}", bracket.method, *searched, f"seed {bracket.seed}"]
+        )
+
+
+class BracketState:
+    def __init__(self, folder: RunFolder, bracket: Bracket) -> None:
+        self.folder, self.bracket = folder, bracket
+        self.refresh()
+
+    def refresh(self) -> None:
+        bracket = self.bracket
+        records = [self.folder.trial(planned.id).read() for planned in bracket.trials]
+        standings = [
+            Standing(record.val_curve, planned.epochs, bool(record.scores), record.error is not None)
+            for planned, record in zip(bracket.trials, records, strict=True)
+        ]
+        verdicts = decide(bracket.rungs, standings)
+        self.trials = [
+            TrialState(bracket, *own) for own in zip(bracket.trials, records, verdicts, strict=True)
+        ]
+        self.is_closed = all(verdict.status != "pending" for verdict in verdicts)
+        self.images_done = bracket.epoch_images * sum(len(record.val_curve) for record in records)
+        self.images_left = (
+            0 if self.is_closed else bracket.epoch_images * epochs_left(bracket.rungs, standings)
+        )
+
+
+class Grid:
+    def __init__(self, folder: RunFolder, run: RunRecord) -> None:
+        self.folder, self.run = folder, run
+        self.brackets = [BracketState(folder, bracket) for bracket in run.brackets]
+
+    def trials(self) -> Iterator[TrialState]:
+        return (trial for bracket in self.brackets for trial in bracket.trials)
+
+    @property
+    def images_done(self) -> int:
+        return sum(bracket.images_done for bracket in self.brackets)
+
+    @property
+    def images_left(self) -> int:
+        return sum(bracket.images_left for bracket in self.brackets)
+
+    @property
+    def is_closed(self) -> bool:
+        return all(bracket.is_closed for bracket in self.brackets)
+
+    @property
+    def share_done(self) -> float:
+        left = self.images_left
+        return 1 - left / (self.images_done + left) if left else 1.0
+
+    def counts(self) -> str:
+        counts = Counter(trial.verdict.status for trial in self.trials())
+        return ", ".join(f"{counts[status]} {status}" for status in get_args(Status) if counts[status])
+
+    def time_left(self) -> str:
+        """From the pace of the running command, so it follows a cluster that grows or shrinks."""
+        done = self.images_done - self.run.images_at_start
+        if done <= 0:
+            return "time left not known yet"
+        return f"{timedelta(seconds=round(self.images_left * (time.time() - self.run.started) / done))} left"

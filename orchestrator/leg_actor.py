@@ -1,0 +1,55 @@
+"""The warm Tune actor that runs one leg after another."""
+
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+
+from orchestrator.leg import Leg, WorkerLostError, run_leg
+from orchestrator.placement import Placement
+from orchestrator.records import RunFolder
+from orchestrator.trial_spec import TrialSpec
+from ssel.errors import InputError, NonFiniteLossError
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Sent to each actor once."""
+
+    specs: dict[str, TrialSpec]
+    run: RunFolder
+    placement: Placement
+    precision: str
+    scratch: Path
+
+
+class LegActor(tune.Trainable):
+    """A class, because Tune gives a stopped function 2 s to unwind and then cannot reuse its actor."""
+
+    def setup(self, config: dict[str, Any], assignment: Assignment) -> None:  # type: ignore[override]
+        self.assignment = assignment
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        return True
+
+    def step(self) -> dict[str, Any]:
+        """A trial's own error is a result. Raising is kept for lost processes, which are tried again."""
+        given, placement = self.assignment, self.assignment.placement
+        spec, until_epoch = given.specs[self.config["trial"]], self.config["until_epoch"]
+        leg = Leg(spec, until_epoch, given.run, placement.threads, placement.gpus > 0, given.precision)
+        try:
+            if placement.workers == 1:
+                run_leg(leg)
+            else:
+                from orchestrator.data_parallel import run_leg_in_parallel
+
+                run_leg_in_parallel(leg, placement.workers, given.scratch)
+        except WorkerLostError:
+            raise
+        except Exception as error:
+            kind = "" if isinstance(error, InputError | NonFiniteLossError) else f"{type(error).__name__}: "
+            reason = kind + str(error).strip().partition("\n")[0]
+            return {"done": True, "reason": reason, "traceback": traceback.format_exc()}
+        return {"done": True}

@@ -1,0 +1,57 @@
+"""Ray Data streams a domain's shards to each node once, into a file that all its trials memory-map."""
+
+import hashlib
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from orchestrator.prepare import PreparedDomain
+from orchestrator.shards import items_dataset, read_pixels
+from ssel.files import UNFINISHED, atomic_path
+from ssel.store import ImageStore
+
+FORMAT = 1
+
+
+def open_store(domain: PreparedDomain) -> ImageStore:
+    fill_stores([domain])
+    return ImageStore(np.memmap(_path(domain), np.uint8, "r"), domain.sizes)
+
+
+def fill_stores(domains: Iterable[PreparedDomain]) -> None:
+    wanted = {_path(domain): domain for domain in domains}
+    if all(path.exists() for path in wanted):
+        return
+    with FileLock(_folder() / ".lock"):
+        for abandoned in _folder().glob(UNFINISHED):
+            abandoned.unlink()
+        if missing := {path: domain for path, domain in wanted.items() if not path.exists()}:
+            _stream(missing)
+
+
+def _stream(missing: dict[Path, PreparedDomain]) -> None:
+    shards = items_dataset([str(shard) for domain in missing.values() for shard in domain.shards])
+    # No CPU is asked for: trials may hold them all, and would wait for these tasks for ever.
+    tables = shards.map_batches(read_pixels, batch_size=1, batch_format="pyarrow", num_cpus=0)
+    batches: Iterable[pa.Table] = tables.iter_batches(batch_size=None, batch_format="pyarrow")
+    images = (image.as_buffer() for batch in batches for image in batch["image"])
+    for path, domain in missing.items():
+        with atomic_path(path) as scratch, scratch.open("wb") as file:
+            file.writelines(islice(images, len(domain.sizes)))
+            if file.tell() != 3 * domain.sizes.prod(axis=1).sum():
+                raise OSError(f"The shards in {domain.shards[0].parent} do not hold the expected pixels.")
+            file.write(bytes(ImageStore.padding(domain.sizes)))
+
+
+def _folder() -> Path:
+    return user_cache_path("ssel") / "stores" / f"v{FORMAT}"
+
+
+def _path(domain: PreparedDomain) -> Path:
+    digest = hashlib.sha256(" ".join(shard.name for shard in domain.shards).encode())
+    return _folder() / f"{digest.hexdigest()[:32]}.rgb"

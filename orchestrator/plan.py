@@ -1,0 +1,141 @@
+"""Expands an experiment into table rows and their candidates. Every refusal happens here, before Ray."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from orchestrator.asha import Rung, ladder, planned_epochs
+from orchestrator.datasets import Dataset, find_datasets, held_out_domains
+from orchestrator.experiment import Experiment
+from ssel.errors import InputError
+from ssel.recipe import Recipe
+from ssel.registry import METHODS, parse_methods
+
+MOST_TRIALS = 100_000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    params: dict[str, Any]  # its values from search and compare
+    recipe: Recipe
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    candidates: list[Candidate]  # ties go to the earlier one; the order in the file plays no part
+    rungs: list[Rung]
+
+    @property
+    def epochs(self) -> list[int]:
+        return [candidate.recipe.train.epochs for candidate in self.candidates]
+
+
+@dataclass(frozen=True)
+class DatasetPlan:
+    dataset: Dataset
+    targets: list[str]
+    rows: list[Row]
+
+    @property
+    def source_count(self) -> int:
+        return len(self.dataset.domains) - 1
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return [candidate.recipe for row in self.rows for candidate in row.candidates]
+
+
+@dataclass(frozen=True)
+class Plan:
+    experiment: Experiment
+    datasets: list[DatasetPlan]
+
+    def brackets(self) -> Iterator[tuple[DatasetPlan, str, Row, int]]:
+        """Seed by seed, so that a whole table exists early and later seeds only sharpen it."""
+        for seed, part in product(self.experiment.grid.seed_list, self.datasets):
+            for target, row in product(part.targets, part.rows):
+                yield part, target, row, seed
+
+    def describe(self) -> list[str]:
+        seeds = self.experiment.grid.seed_list
+        lines = [f"seeds: {', '.join(map(str, seeds))}"]
+        for part in self.datasets:
+            manifest = part.dataset.manifest
+            size = f"{sum(map(len, manifest.domains.values())):,} images" if manifest else "not on disk yet"
+            lines.append(f"{part.dataset.name} ({size}): holds out {', '.join(part.targets)}")
+        for row in self.datasets[0].rows:
+            cuts = "".join(f", best {rung.keep} after epoch {rung.epoch}" for rung in row.rungs)
+            lines.append(
+                f"{row.label}: {len(row.candidates)} candidate{'s' * (len(row.candidates) > 1)}{cuts}"
+            )
+        rows = [row for _, _, row, _ in self.brackets()]
+        unpruned = sum(sum(row.epochs) for row in rows)
+        pruned = sum(planned_epochs(row.rungs, row.epochs) for row in rows)
+        lines.append(f"{len(rows)} brackets, {pruned:,} epochs ({unpruned:,} without pruning)")
+        return [*lines, f"{sum(len(row.candidates) for row in rows)} trials"]
+
+
+def make_plan(experiment: Experiment, *, need_data: bool) -> Plan:
+    grid = experiment.grid
+    variants = math.prod(map(len, (experiment.search | experiment.compare).values()))
+    if (at_least := variants * len(grid.seed_list)) > MOST_TRIALS:
+        raise InputError(f"search, compare and seeds give {at_least:,} trials; the limit is {MOST_TRIALS:,}.")
+    rows = [row for method in grid.methods for row in _rows(experiment, method)]
+    datasets = find_datasets(experiment)
+    if need_data and (missing := [dataset.how_to_get for dataset in datasets if not dataset.manifest]):
+        raise InputError("\n".join(missing))
+    targets = held_out_domains(experiment, datasets)
+    experiment.path("shard_cache", grid.shard_cache)
+    for dataset, (_, candidates) in product(datasets, rows):
+        for candidate in candidates:
+            candidate.recipe.train.check_batch(len(dataset.domains) - 1, grid.workers)
+    # Last, because resolving an encoder's name imports timm, which takes seconds.
+    parts = [
+        DatasetPlan(d, targets[d.name], _distinct(experiment, rows, len(d.domains) - 1)) for d in datasets
+    ]
+    return Plan(experiment, parts)
+
+
+def _rows(experiment: Experiment, method: str) -> Iterator[tuple[str, list[Candidate]]]:
+    names = [cls.name for cls in parse_methods(method)]
+    others = METHODS.keys() - names
+
+    def combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+        own = {key: values for key, values in axes.items() if key.partition(".")[0] not in others}
+        return [dict(zip(own, values, strict=True)) for values in product(*own.values())]
+
+    for compared in combinations(experiment.compare):
+        shown = ", ".join(f"{key}={_plain(value)}" for key, value in compared.items())
+        params = [compared | searched for searched in combinations(experiment.search)]
+        params.sort(key=lambda values: json.dumps(values, sort_keys=True, default=str))
+        candidates = [Candidate(values, experiment.recipe("+".join(names), values)) for values in params]
+        yield "+".join(names) + (f" ({shown})" if shown else ""), candidates
+
+
+def _distinct(experiment: Experiment, rows: list[tuple[str, list[Candidate]]], sources: int) -> list[Row]:
+    """Candidates of a row that would train alike become one."""
+    owners: dict[str, int] = {}
+    distinct = []
+    for number, (label, candidates) in enumerate(rows):
+        own: dict[str, Candidate] = {}
+        for candidate in candidates:
+            settings = json.dumps(candidate.recipe.settings(sources), sort_keys=True)
+            if owners.setdefault(settings, number) != number:
+                raise InputError(
+                    f"The rows {rows[owners[settings]][0]} and {label} would train alike. Drop one."
+                )
+            own.setdefault(settings, candidate)
+        rungs = []
+        if asha := experiment.grid.pruning:
+            epochs = min(candidate.recipe.train.epochs for candidate in own.values())
+            rungs = ladder(len(own), epochs, asha.grace_epochs or max(1, epochs // 10), asha.reduction_factor)
+        distinct.append(Row(label, list(own.values()), rungs))
+    return distinct
+
+
+def _plain(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str).replace('"', "")

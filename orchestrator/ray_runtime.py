@@ -1,0 +1,125 @@
+"""Joins the Ray that the user asked for, or starts a private one that ends with the command."""
+
+import json
+import logging
+import os
+import secrets
+import site
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+
+from ssel.errors import InputError
+
+JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets it for a submitted job's driver
+OBJECT_STORE_BYTES = 2**30  # only shards on their way to the node's store pass through it
+
+DRIVER_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_SCHEDULER_EVENTS": "0",
+    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+}
+LOOPBACK_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps every port on loopback
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # or a head reports that reporting is off
+}
+
+
+def in_job() -> bool:
+    return JOB_VARIABLE in os.environ
+
+
+def in_uploaded_job() -> bool:
+    return bool((json.loads(os.environ.get(JOB_VARIABLE, "{}")).get("runtime_env") or {}).get("working_dir"))
+
+
+def private_home(folder: Path) -> Mapping[str, str]:
+    """A head asks three clouds' metadata addresses where it runs, unless its home holds this file."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """RAY_ADDRESS alone joins nothing: people export it for `ray job submit`."""
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, DRIVER_ENVIRONMENT))
+        stack.enter_context(_quiet())
+        import ray
+
+        if not ray.is_initialized():
+            options: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
+            if address or in_job():
+                _join(address or "auto", options)
+                stack.callback(ray.shutdown)
+            else:
+                stack.enter_context(_embedded(options))
+        yield
+
+
+def _join(address: str, options: dict[str, Any]) -> None:
+    import ray
+
+    if "://" in address:
+        raise InputError(
+            f"--address takes a head's host:port or auto, not {address}. Or use `ray job submit`."
+        )
+    try:
+        ray.init(address, **options)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise InputError(f"Cannot join Ray at {address}: {error}") from error
+
+
+@contextmanager
+def _embedded(options: dict[str, Any]) -> Iterator[None]:
+    import ray
+    from ray._private import ray_constants
+    from ray._private.utils import get_num_cpus
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    # Ray sees a container's quota, but not the cores that Slurm or taskset allow.
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count()
+    user_home = str(Path.home())
+    with (
+        # Not under TMPDIR, which may be too long for the path of a socket.
+        tempfile.TemporaryDirectory(prefix="ssel-", dir="/tmp", ignore_cleanup_errors=True) as folder,
+        patch.dict(os.environ, LOOPBACK_ENVIRONMENT | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read from the environment at import
+    ):
+        os.environ.pop("RAY_ADDRESS", None)
+        AuthenticationTokenLoader.instance().reset_cache()
+        try:
+            with patch.dict(os.environ, private_home(Path(folder))):
+                ray.init(
+                    "local",
+                    num_cpus=min(int(get_num_cpus(override_docker_cpu_warning=True)), allowed or 1),
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    runtime_env={"env_vars": {"HOME": user_home}},
+                    _temp_dir=folder,
+                    **options,
+                )
+            yield
+        finally:
+            ray.shutdown()
+            AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Failures reach the user through the records. Ray's libraries reset their own loggers at import."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"ray\b")
+            yield
+    finally:
+        logging.disable(before)

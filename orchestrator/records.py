@@ -1,0 +1,188 @@
+"""The run folder: what it holds, and how it is read and written. These files are the record."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from orchestrator.asha import Rung
+from ssel.errors import InputError
+from ssel.files import atomic_path, check_format
+
+FORMAT = 1
+MEAN = "mean"  # the target that stands for the average over held-out domains
+
+
+class Stored(BaseModel):
+    format: int = FORMAT
+
+
+class PlannedTrial(BaseModel):
+    id: str
+    params: dict[str, Any]
+    epochs: int
+
+
+class Bracket(BaseModel):
+    dataset: str
+    sources: list[str]
+    target: str
+    method: str  # the table row
+    seed: int
+    rungs: list[Rung]
+    trials: list[PlannedTrial]
+    epoch_images: int  # weighs this bracket's epochs in the time left
+
+
+class DomainRecord(BaseModel):
+    fingerprint: str
+    class_counts: dict[str, int]
+    unreadable: dict[str, str]  # path -> reason
+
+
+class RunRecord(Stored):
+    """The experiment that was last run in this folder."""
+
+    uid: str  # keeps this folder's W&B runs apart from another folder's
+    name: str
+    experiment: dict[str, Any]
+    versions: dict[str, str]
+    datasets: dict[str, dict[str, DomainRecord]]
+    brackets: list[Bracket]
+    wandb: dict[str, Any]  # project and entity
+    started: float = 0  # when the latest command began to train, in Unix time
+    images_at_start: int = 0
+
+
+class Score(BaseModel):
+    test_acc: float
+    n_test: int
+    n_unseen_class: int  # held-out images of a class that no source has; they count as wrong
+
+
+class TrialRecord(Stored):
+    settings: dict[str, Any] = {}  # what the trial's id is the hash of
+    runtime: dict[str, Any] = {}  # device, precision, threads, workers, versions
+    val_curve: list[float] = []
+    seconds: float = 0
+    train_seconds: float = 0
+    images: int = 0
+    scores: dict[str, Score] = {}  # by target; filled when the trial finishes
+    error: str | None = None
+
+
+Record = TypeVar("Record", bound=Stored)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def write_record(path: Path, record: Stored) -> None:
+    # The standard encoder, unlike pydantic's, keeps file names that are not valid UTF-8.
+    write_text(path, json.dumps(record.model_dump(), indent=1, default=str))
+
+
+def read_record(path: Path, kind: type[Record]) -> Record:
+    try:
+        values = json.loads(path.read_bytes())
+        check_format(path, values["format"], FORMAT)
+        return kind.model_validate(values)
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged or is not a record of ssel. Move it away to go on.") from error
+
+
+def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+    write_text(path, text.getvalue())
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    # A spreadsheet would run a name such as =1+1 as a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
+def read_numbers(path: Path) -> list[dict[str, Any]]:
+    if not path.exists():
+        return []
+    with path.open(encoding="utf-8", newline="") as file:
+        return [{name: json.loads(text) for name, text in row.items()} for row in csv.DictReader(file)]
+
+
+class TrialFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record = path / "trial.json"
+        self.history = path / "history.csv"
+        self.trace = path / "trace.csv"
+        self.checkpoint = path / "checkpoint.pt"
+        self.model = path / "model.safetensors"
+        self.outputs = path / "outputs.safetensors"
+        self.traceback = path / "error.txt"
+        self.once_selected = path / "selected"
+        self.mirrored = path / "wandb.json"
+
+    def read(self) -> TrialRecord:
+        return read_record(self.record, TrialRecord) if self.record.exists() else TrialRecord()
+
+    def write(self, record: TrialRecord) -> None:
+        write_record(self.record, record)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.json"
+
+    def trial(self, trial_id: str) -> TrialFolder:
+        return TrialFolder(self.path / "trials" / trial_id)
+
+    def read(self) -> RunRecord:
+        if not self.record.is_file():
+            raise InputError(f"{self.path} holds no run yet: there is no {self.record.name} in it.")
+        return read_record(self.record, RunRecord)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Only one command at a time may change a run folder."""
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0.5)  # `is_live` holds it for an instant
+        except Timeout:
+            raise InputError(
+                f"Another command is running in {self.path}. Wait, or use another --out."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def is_live(self) -> bool:
+        try:
+            with FileLock(self.path / ".lock", timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # a copy that this user cannot write to
+            return False

@@ -1,0 +1,67 @@
+"""The rows of `results.csv` and `summary.csv`."""
+
+import json
+import math
+from collections import defaultdict
+from statistics import fmean, stdev
+from typing import Any
+
+from orchestrator.grid import Grid, TrialState
+from orchestrator.records import MEAN, write_rows
+
+
+def result_rows(grid: Grid) -> list[dict[str, Any]]:
+    return [_result(grid, trial) for trial in grid.trials()]
+
+
+def _result(grid: Grid, trial: TrialState) -> dict[str, Any]:
+    bracket, record = trial.bracket, trial.record
+    score = record.scores.get(bracket.target)
+    return {
+        "trial": trial.id,
+        "dataset": bracket.dataset,
+        "sources": "+".join(bracket.sources),
+        "target": bracket.target,
+        "method": bracket.method,
+        "seed": bracket.seed,
+        "params": json.dumps(trial.planned.params, sort_keys=True),
+        "status": trial.verdict.status,
+        "epochs": len(record.val_curve),
+        "selected": trial.verdict.selected,
+        "val_acc": max(record.val_curve, default=None),
+        "test_acc": score.test_acc if score else None,
+        "n_test": score.n_test if score else None,
+        "seconds": round(record.seconds, 2),
+        "n_unseen_class": score.n_unseen_class if score else None,
+        "n_unreadable": sum(len(domain.unreadable) for domain in grid.run.datasets[bracket.dataset].values()),
+    }
+
+
+def summary_rows(grid: Grid) -> list[dict[str, Any]]:
+    """Mean and standard error over the seeds' selected trials."""
+    # dataset -> table row -> target -> seed -> accuracy
+    cells: dict[str, dict[str, dict[str, dict[int, float]]]] = defaultdict(lambda: defaultdict(dict))
+    for trial in grid.trials():
+        bracket = trial.bracket
+        by_seed = cells[bracket.dataset][bracket.method].setdefault(bracket.target, {})
+        if trial.verdict.selected:
+            by_seed[bracket.seed] = trial.record.scores[bracket.target].test_acc
+
+    rows = []
+    for dataset, by_method in cells.items():
+        for method, by_target in by_method.items():
+            # Only a seed with every domain has an average, or a missing hard domain would raise it.
+            complete = set.intersection(*map(set, by_target.values()))
+            averages = {seed: fmean(cell[seed] for cell in by_target.values()) for seed in sorted(complete)}
+            for target, by_seed in (by_target | {MEAN: averages}).items():
+                values = list(by_seed.values())
+                mean = fmean(values) if values else None
+                stderr = stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
+                keys = {"dataset": dataset, "target": target, "method": method}
+                rows.append(keys | {"mean": mean, "stderr": stderr, "n": len(values)})
+    return rows
+
+
+def write_results(grid: Grid) -> None:
+    write_rows(grid.folder.path / "results.csv", result_rows(grid))
+    write_rows(grid.folder.path / "summary.csv", summary_rows(grid))

@@ -1,0 +1,130 @@
+"""An experiment file and its overrides, read into one flat mapping such as `{"train.lr": 0.01}`."""
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ssel.errors import InputError, unknown
+
+PRESETS = Path(__file__).with_name("presets")
+VARYING = ("search", "compare")
+
+Source = str | Path | Mapping[str, Any]
+Overrides = Sequence[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str
+    values: dict[str, Any]
+    folders: dict[str, Path]  # by key: the folder that its relative paths start from
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML as people mean it: `1e-2` is a number, `010` is ten, and a repeated key is a mistake."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = []
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.append(key.value)
+        return super().construct_mapping(node, deep)
+
+    def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
+        return int(node.value) if re.fullmatch(r"[-+]?\d+(_\d{3})*", node.value) else node.value
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"\d+$"), list("0"))
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+)
+
+
+def read_settings(source: Source, overrides: Overrides = ()) -> Settings:
+    if isinstance(source, Mapping):
+        name, folder, document = "experiment", Path.cwd(), source
+    else:
+        path = _find(str(source))
+        name, folder, document = path.stem, path.absolute().parent, _read(path)
+    values = _flatten(document)
+    folders = dict.fromkeys(values, folder)
+    for key, value in overrides.items() if isinstance(overrides, Mapping) else _split(overrides):
+        changed = _flatten({key: value})
+        if key in VARYING:
+            values = {old: kept for old, kept in values.items() if not old.startswith(f"{key}.")}
+        for new in changed:
+            values = {old: kept for old, kept in values.items() if not _replaces(new, old)}
+        values |= changed
+        folders |= dict.fromkeys(changed, Path.cwd())
+    return Settings(name, values, folders)
+
+
+def _find(source: str) -> Path:
+    presets = {path.stem: path for path in PRESETS.glob("*.yaml")}
+    if source in presets:
+        return presets[source]
+    path = Path(source).expanduser()
+    if path.is_file():
+        return path
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"There is no experiment file {path.absolute()}.")
+    raise unknown("experiment file or preset", source, presets)
+
+
+def _read(path: Path) -> Mapping[str, Any]:
+    try:
+        document = _parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if not isinstance(document, dict):
+        raise InputError(f"{path} must hold settings, such as `datasets: [pacs]`.")
+    return document
+
+
+def _parse(text: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = (
+            f", line {error.problem_mark.line + 1}" if error.problem_mark and isinstance(text, bytes) else ""
+        )
+        raise InputError(f"Cannot read {origin}{line}: {error.problem}.") from error
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"Cannot read {origin}: it is not UTF-8 text ({error.reason}).") from error
+    except ValueError as error:
+        raise InputError(f"Cannot read {origin}: {error}.") from error
+
+
+def _split(overrides: Sequence[str]) -> list[tuple[str, Any]]:
+    pairs = []
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, text = override.partition("=")
+        if not (key and equals and text.strip()):
+            raise InputError(f"An override is KEY=VALUE, such as train.epochs=2, but got {override!r}.")
+        pairs.append((key.strip(), _parse(text, f"the override {override!r}")))
+    return pairs
+
+
+def _flatten(section: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in section.items():
+        key = prefix + str(name).strip().lower()
+        inner = _flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
+        if repeated := flat.keys() & inner.keys():
+            raise InputError(f"{min(repeated)} is set twice.")
+        flat |= inner
+    return flat
+
+
+def _replaces(new: str, old: str) -> bool:
+    """`asha=false` ends `asha.grace_epochs`, and `ssel.heads=3` ends a search over `ssel.heads`."""
+    if new.startswith(f"{old}.") or old.startswith(f"{new}."):
+        return True
+    section, _, rest = new.partition(".")
+    return old in [f"{varying}.{rest if section in VARYING else new}" for varying in VARYING]

@@ -1,0 +1,126 @@
+"""Ray Data decodes each image once, into Parquet shards that are named by their content.
+
+A shard holds no path and no label, so a dataset that is moved, renamed or relabelled keeps its shards.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from orchestrator.progress import progress
+from ssel.errors import InputError
+from ssel.files import atomic_path
+from ssel.images import DECODER_VERSION, decode
+
+FORMAT = 1
+SHARD_BYTES = 48 * 2**20  # at most, for square images
+MOST_IMAGES = 4096
+
+SCHEMA = pa.schema(
+    [
+        ("digest", pa.string()),  # SHA-256 of the file
+        ("height", pa.int32()),
+        ("width", pa.int32()),
+        ("error", pa.string()),  # why the file could not be decoded; then it has no pixels
+        ("image", pa.large_binary()),  # [height, width, 3] uint8
+    ],
+    metadata={"format": str(FORMAT)},
+)
+
+
+@dataclass(frozen=True)
+class Shard:
+    path: Path
+    side: int
+    files: dict[str, str]  # digest -> a file with that content, in the order of the digests
+
+
+def plan_shards(files: dict[str, str], side: int, cache: Path) -> list[Shard]:
+    limit = min(max(SHARD_BYTES // (3 * side * side), 1), MOST_IMAGES)
+    shards = []
+    for digests in _buckets(sorted(files), limit):
+        name = hashlib.sha256(json.dumps([DECODER_VERSION, side, digests]).encode()).hexdigest()[:32]
+        path = cache / f"v{FORMAT}" / f"{name}.parquet"
+        shards.append(Shard(path, side, {digest: files[digest] for digest in digests}))
+    return shards
+
+
+def _buckets(digests: list[str], limit: int, bit: int = 255) -> Iterator[list[str]]:
+    """Halve by the digests' leading bits, so that a new or changed file alters one bucket only."""
+    if len(digests) > limit:
+        for wanted in (0, 1):
+            half = [digest for digest in digests if int(digest, 16) >> bit & 1 == wanted]
+            yield from _buckets(half, limit, bit - 1)
+    elif digests:
+        yield digests
+
+
+def write_missing(shards: Sequence[Shard]) -> None:
+    missing = list({shard.path: shard for shard in shards if not shard.path.exists()}.values())
+    if not missing:
+        return
+    jobs = [{"path": str(shard.path), "side": shard.side, "files": shard.files} for shard in missing]
+    total, done = sum(len(shard.files) for shard in missing), 0
+    with progress("Decoding") as report:
+        for row in items_dataset([json.dumps(job) for job in jobs]).map(_write_shard).iter_rows():
+            if row["problem"]:
+                raise InputError(row["problem"])
+            done += row["images"]
+            report(done / total, f"{done:,} of {total:,} images")
+
+
+def items_dataset(items: list[str]) -> Any:
+    """A quiet Ray dataset that keeps its order, with one task for each item."""
+    import ray.data
+
+    dataset = ray.data.from_items(items, override_num_blocks=len(items))
+    dataset.context.enable_progress_bars = False
+    dataset.context.print_on_execution_start = False
+    dataset.context.execution_options.preserve_order = True
+    return dataset
+
+
+def _write_shard(row: dict[str, Any]) -> dict[str, Any]:
+    job = json.loads(row["item"])
+    try:
+        rows = [_decode_file(digest, Path(path), job["side"]) for digest, path in job["files"].items()]
+        with atomic_path(Path(job["path"])) as scratch:
+            table = pa.Table.from_pylist(rows, SCHEMA)
+            pq.write_table(table, scratch, compression="lz4", use_dictionary=False, write_statistics=False)
+    except (OSError, InputError) as error:
+        return {"images": 0, "problem": f"Cannot write a shard: {error}"}
+    return {"images": len(rows), "problem": ""}
+
+
+def _decode_file(digest: str, path: Path, side: int) -> dict[str, Any]:
+    data = path.read_bytes()
+    if hashlib.sha256(data).hexdigest() != digest:
+        raise InputError(f"{path} changed while it was being read. Run the command again.")
+    try:
+        pixels = decode(data, side)
+    except MemoryError:
+        raise
+    except Exception as error:  # each of Pillow's formats fails in its own way
+        return {"digest": digest, "error": "not an image" if "cannot identify" in str(error) else str(error)}
+    return {"digest": digest, "height": pixels.shape[0], "width": pixels.shape[1], "image": pixels.tobytes()}
+
+
+def read_index(shard: Shard) -> list[dict[str, Any]]:
+    """Every column but the pixels."""
+    try:
+        return pq.ParquetFile(shard.path).read(["digest", "height", "width", "error"]).to_pylist()
+    except pa.ArrowInvalid as error:
+        raise InputError(f"The cached shard {shard.path} is damaged. Delete it and run again.") from error
+
+
+def read_pixels(paths: pa.Table) -> pa.Table:
+    """A Ray Data task: the decoded images of the shards named in `paths`."""
+    tables = [pq.ParquetFile(path).read(["image"], use_threads=False) for path in paths["item"].to_pylist()]
+    images = pa.concat_tables(tables)
+    return images.drop_null() if images["image"].null_count else images
