@@ -3,6 +3,7 @@
 import atexit
 import gc
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,7 @@ Experiment = Annotated[str, typer.Argument(help="A YAML file, or a preset: demo,
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]", help="As in train.epochs=2.")
 ]
+Address = Annotated[str | None, typer.Option(help="Join this Ray cluster: host:port or auto.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a run.")]
 
 
@@ -56,7 +58,7 @@ def run(
     experiment: Experiment,
     overrides: Overrides = None,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Default: ~/ssel-runs/<experiment>.")] = None,
-    address: Annotated[str | None, typer.Option(help="Join this Ray cluster: host:port or auto.")] = None,
+    address: Address = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything and print the plan.")] = False,
 ) -> None:
     """Run an experiment, or resume it."""
@@ -70,8 +72,18 @@ def run(
 
 
 @app.command()
+def estimate(experiment: Experiment, overrides: Overrides = None, address: Address = None) -> None:
+    """Time a few steps for the grid's hours, disk and memory."""
+    with _exit_statuses():
+        started = time.monotonic()
+        from orchestrator.estimate import estimate_experiment
+
+        estimate_experiment(experiment, overrides or [], address, started)
+
+
+@app.command()
 def status(folder: Folder) -> None:
-    """Show a run's progress, failures and time left, and its table so far."""
+    """Show a run's progress, failures and table so far."""
     with _exit_statuses():
         from orchestrator.grid import Grid
         from orchestrator.records import RunFolder

@@ -11,7 +11,7 @@ from orchestrator.console import say
 from orchestrator.dispatch import Dispatcher
 from orchestrator.experiment import WandbConfig, parse_experiment
 from orchestrator.grid import Grid
-from orchestrator.placement import Placement, cluster_nodes, place
+from orchestrator.placement import Placement, cluster_nodes, place_plan
 from orchestrator.plan import Plan, make_plan
 from orchestrator.progress import progress
 from orchestrator.records import RunFolder, RunRecord, write_record
@@ -20,9 +20,7 @@ from orchestrator.settings import Overrides, Source, read_settings
 from orchestrator.table import table_lines
 from orchestrator.tracking import mirroring
 from orchestrator.versions import package_versions
-from ssel.encoders import weights_identity
 from ssel.errors import InputError
-from ssel.memory import host_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,41 +79,25 @@ def _run_folder(out: str | Path) -> RunFolder:
 
 def _run(plan: Plan, folder: RunFolder, address: str | None) -> Grid:
     config = plan.experiment.grid
-    encoders = {recipe.encoder_arguments for part in plan.datasets for recipe in part.recipes}
-    weights = {arguments: weights_identity(*arguments) for arguments in encoders}
-
+    plan.fetch_weights()
     with ray_runtime.connected(address):
         from orchestrator.trial_spec import specify_trials
 
-        placement = _place(plan)
-        trials = specify_trials(plan, weights)
+        placement = place_plan(plan)
+        trials = specify_trials(plan)
         grid = Grid(folder, _run_record(plan, folder, trials))
         dispatcher = Dispatcher(grid, config.keep_models == "all")
-        grid.run.started, grid.run.images_at_start = time.time(), grid.images_done
+        grid.run.images_at_start = grid.images_done
         write_record(folder.record, grid.run)
         write_results(grid)
         with mirroring(folder, enabled=config.tracking is not None):
             try:
                 if dispatcher.open:
-                    _train(dispatcher, trials, placement, config.precision)
+                    _train(plan, dispatcher, trials, placement)
             finally:
                 dispatcher.refresh()
                 write_results(grid)
     return grid
-
-
-def _place(plan: Plan) -> Placement:
-    config = plan.experiment.grid
-    long_trials = sum(
-        row.rungs[-1].keep if row.rungs else len(row.candidates) for *_, row, _ in plan.brackets()
-    )
-    shapes = {
-        (recipe.encoder_arguments, recipe.train.step_images(part.source_count)): recipe
-        for part in plan.datasets
-        for recipe in part.recipes
-    }
-    worker_bytes = max(host_bytes(recipe, images // config.workers) for (_, images), recipe in shapes.items())
-    return place(config, cluster_nodes(), long_trials, worker_bytes)
 
 
 def _run_record(plan: Plan, folder: RunFolder, trials: "Trials") -> RunRecord:
@@ -134,18 +116,25 @@ def _run_record(plan: Plan, folder: RunFolder, trials: "Trials") -> RunRecord:
     )
 
 
-def _train(dispatcher: Dispatcher, trials: "Trials", placement: Placement, precision: str) -> None:
+def _train(plan: Plan, dispatcher: Dispatcher, trials: "Trials", placement: Placement) -> None:
+    from orchestrator.features import write_missing_features
     from orchestrator.leg_actor import Assignment
     from orchestrator.node_store import fill_stores
+    from orchestrator.probe import share_gpus
     from orchestrator.sweep import sweep
 
-    grid = dispatcher.grid
-    say(str(placement))
+    grid, precision = dispatcher.grid, plan.experiment.grid.precision
+    specs = [trials.specs[trial.id] for state in dispatcher.open for trial in state.trials]
+    write_missing_features([spec for spec in specs if spec.recipe.train.freeze_encoder], placement, precision)
     if sum(node.count for node in cluster_nodes()) == 1:
         # The workers that decoded the images are still warm, and no trial has to wait for another.
-        fill_stores(domain for spec in trials.specs.values() for domain in spec.domains.values())
-        grid.run.started = time.time()
-        write_record(grid.folder.record, grid.run)
+        fill_stores(
+            own for spec in specs if not spec.recipe.train.freeze_encoder for own in spec.domains.values()
+        )
+    placement = share_gpus(plan, placement)
+    say(str(placement))
+    grid.run.started = time.time()
+    write_record(grid.folder.record, grid.run)
     results_due = time.monotonic() + RESULTS_EVERY_S
 
     with progress("Training") as report:

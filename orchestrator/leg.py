@@ -10,18 +10,18 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
+from orchestrator.features import open_features
 from orchestrator.node_store import fill_stores, open_store
+from orchestrator.placement import Placement
 from orchestrator.prepare import PreparedDomain
 from orchestrator.records import RunFolder, Score, TrialFolder, write_rows
-from orchestrator.trial_spec import TrialSpec
+from orchestrator.trial_spec import TrialSpec, check_weights
 from orchestrator.versions import package_versions
 from ssel import workers
 from ssel.checkpoint import Progress
 from ssel.domain import Domain
-from ssel.encoders import weights_identity
 from ssel.errors import InputError
 from ssel.files import UNFINISHED, atomic_path
-from ssel.hardware import Hardware
 from ssel.loop import Fit, fit
 
 TENSOR_FORMAT = 1
@@ -37,8 +37,7 @@ class Leg:
     spec: TrialSpec
     until_epoch: int
     run: RunFolder
-    threads: int
-    on_gpu: bool
+    placement: Placement
     precision: str
 
 
@@ -49,11 +48,10 @@ def run_leg(leg: Leg) -> None:
         raise InputError(
             f"A worker node cannot see {leg.run.path}. Put --out on a disk that all nodes mount."
         )
-    if weights_identity(*spec.recipe.encoder_arguments) != spec.weights:
-        raise InputError(f"A worker node has other weights for {spec.recipe.encoder} than the driver has.")
-    torch.set_num_threads(leg.threads)
-    hardware = Hardware.detect("cuda" if leg.on_gpu else "cpu", leg.precision)
-    fill_stores(spec.domains.values())
+    hardware = leg.placement.hardware(leg.precision)
+    if not spec.recipe.train.freeze_encoder:
+        check_weights(spec.recipe.encoder_arguments, spec.weights)
+        fill_stores(spec.domains.values())
 
     folder = leg.run.trial(spec.id)
     record = folder.read()
@@ -92,7 +90,8 @@ def run_leg(leg: Leg) -> None:
 
 
 def _open(spec: TrialSpec, domain: PreparedDomain) -> Domain:
-    return Domain(open_store(domain), domain.rows, spec.labels(domain), domain.keys)
+    store = open_features(spec, domain) if spec.recipe.train.freeze_encoder else open_store(domain)
+    return Domain(store, domain.rows, spec.labels(domain), domain.keys)
 
 
 def _finish(spec: TrialSpec, result: Fit, folder: TrialFolder) -> Score:

@@ -3,7 +3,7 @@
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ray import tune
 
@@ -12,6 +12,9 @@ from orchestrator.placement import Placement
 from orchestrator.records import RunFolder
 from orchestrator.trial_spec import TrialSpec
 from ssel.errors import InputError, NonFiniteLossError
+
+if TYPE_CHECKING:
+    from orchestrator.data_parallel import Team
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class LegActor(tune.Trainable):
 
     def setup(self, config: dict[str, Any], assignment: Assignment) -> None:  # type: ignore[override]
         self.assignment = assignment
+        self.team: Team | None = None
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
@@ -38,14 +42,12 @@ class LegActor(tune.Trainable):
         """A trial's own error is a result. Raising is kept for lost processes, which are tried again."""
         given, placement = self.assignment, self.assignment.placement
         spec, until_epoch = given.specs[self.config["trial"]], self.config["until_epoch"]
-        leg = Leg(spec, until_epoch, given.run, placement.threads, placement.gpus > 0, given.precision)
+        leg = Leg(spec, until_epoch, given.run, placement, given.precision)
         try:
             if placement.workers == 1:
                 run_leg(leg)
             else:
-                from orchestrator.data_parallel import run_leg_in_parallel
-
-                run_leg_in_parallel(leg, placement.workers, given.scratch)
+                self._team().run(leg)
         except WorkerLostError:
             raise
         except Exception as error:
@@ -53,3 +55,16 @@ class LegActor(tune.Trainable):
             reason = kind + str(error).strip().partition("\n")[0]
             return {"done": True, "reason": reason, "traceback": traceback.format_exc()}
         return {"done": True}
+
+    def cleanup(self) -> None:
+        if self.team:
+            self.team.close()
+
+    def _team(self) -> "Team":
+        from orchestrator.data_parallel import Team
+
+        # A failed leg ends its Train run.
+        if not (self.team and self.team.is_alive):
+            self.cleanup()
+            self.team = Team(self.assignment.placement, self.assignment.scratch)
+        return self.team

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from ssel.store import ImageStore
 FORMAT = 1
 
 
+@lru_cache(maxsize=64)  # the same object each time, so that its copy on a GPU is found again
 def open_store(domain: PreparedDomain) -> ImageStore:
     fill_stores([domain])
     return ImageStore(np.memmap(_path(domain), np.uint8, "r"), domain.sizes)

@@ -1,14 +1,24 @@
 """How many threads and what share of a GPU each worker gets, and how many trials run at once."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import torch
 
 from orchestrator.experiment import GridConfig
+from orchestrator.plan import Plan
 from ssel.errors import InputError
+from ssel.hardware import Hardware
+from ssel.memory import host_bytes
+from ssel.residency import RESIDENT_SHARE
 
 SERIAL_SHARE = 0.1  # of a CPU step, which more threads do not shorten
 THREADS_BESIDE_A_GPU = 2
 UNLIMITED_NODES = 1000
+
+MOST_TRIALS_PER_GPU = 4  # processes take turns on a card, so sharing only fills the gaps between kernels
+GPU_CONTEXT_BYTES = 2**30  # what CUDA holds for a process outside PyTorch's allocator
+GPU_HEADROOM = 1.25
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,11 @@ class Placement:
     threads: int  # per worker
     gpus: float  # per worker
     slots: int  # trials at once
+
+    def hardware(self, precision: str) -> Hardware:
+        """Sets up the calling process as one of this placement's workers."""
+        torch.set_num_threads(self.threads)
+        return Hardware.detect("cuda" if self.gpus else "cpu", precision)
 
     def __str__(self) -> str:
         device = f"{self.threads} CPU thread{'s' * (self.threads > 1)}" + f" and {self.gpus:g} GPU" * bool(
@@ -48,7 +63,7 @@ def cluster_nodes() -> list[NodeKind]:
     ]
 
 
-def place(grid: GridConfig, nodes: list[NodeKind], long_trials: int, worker_bytes: int) -> Placement:
+def place(grid: GridConfig, nodes: list[NodeKind], long_trials: int, bytes_each: int) -> Placement:
     """`long_trials` is how many trials of the whole experiment run to the end.
 
     It does not depend on what is left to do, so a resumed trial keeps its threads and thereby its numbers.
@@ -62,7 +77,7 @@ def place(grid: GridConfig, nodes: list[NodeKind], long_trials: int, worker_byte
             if gpus:
                 room = min(room, node.gpus * int(1 / gpus))
             elif node.memory:
-                room = min(room, max(int(node.memory // worker_bytes), grid.workers))
+                room = min(room, max(int(node.memory // bytes_each), grid.workers))
             fitting += node.count * room
         return Placement(grid.workers, threads, gpus, fitting // grid.workers)
 
@@ -79,3 +94,25 @@ def place(grid: GridConfig, nodes: list[NodeKind], long_trials: int, worker_byte
         f"No trial fits: workers={grid.workers}, cpus={grid.cpus} and gpus={grid.gpus} for each worker, "
         f"but the cluster can offer {cpus} CPUs and {have_gpus} GPUs."
     )
+
+
+def place_plan(plan: Plan, gpus: float | None = None) -> Placement:
+    grid = plan.experiment.grid if gpus is None else replace(plan.experiment.grid, gpus=gpus)
+    return place(grid, cluster_nodes(), plan.long_trials, worker_bytes(plan))
+
+
+def worker_bytes(plan: Plan) -> int:
+    workers, workloads = plan.experiment.grid.workers, plan.workloads().values()
+    return max(
+        host_bytes(recipe, recipe.train.step_images(sources) // workers) for recipe, sources in workloads
+    )
+
+
+def gpu_share(step_bytes: int, data_bytes: int, card_bytes: int, trials_per_card: float) -> float:
+    """The share of a card that one trial needs, by its measured memory; no smaller than the grid can use."""
+    resident_bytes = data_bytes if data_bytes <= RESIDENT_SHARE * card_bytes else 0
+    fitting = int(card_bytes // (GPU_HEADROOM * step_bytes + GPU_CONTEXT_BYTES + resident_bytes))
+    sharing = max(1, min(fitting, math.ceil(trials_per_card), MOST_TRIALS_PER_GPU))
+    return (
+        math.floor(1000 / sharing) / 1000
+    )  # rounded down, or three thirds would not fit in Ray's fixed point

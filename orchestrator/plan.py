@@ -2,19 +2,29 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from orchestrator.asha import Rung, ladder, planned_epochs
 from orchestrator.datasets import Dataset, find_datasets, held_out_domains
 from orchestrator.experiment import Experiment
+from ssel.encoders import weights_identity
 from ssel.errors import InputError
 from ssel.recipe import Recipe
 from ssel.registry import METHODS, parse_methods
 
 MOST_TRIALS = 100_000
+
+Workload = tuple[tuple[str, bool, int], bool, int]
+
+
+def workload(recipe: Recipe, sources: int) -> Workload:
+    """Recipes that agree in this take about the same time and memory for a step."""
+    return recipe.encoder_arguments, recipe.train.freeze_encoder, recipe.train.step_images(sources)
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,10 @@ class Row:
     def epochs(self) -> list[int]:
         return [candidate.recipe.train.epochs for candidate in self.candidates]
 
+    @property
+    def survivors(self) -> int:
+        return self.rungs[-1].keep if self.rungs else len(self.candidates)
+
 
 @dataclass(frozen=True)
 class DatasetPlan:
@@ -44,6 +58,13 @@ class DatasetPlan:
     def source_count(self) -> int:
         return len(self.dataset.domains) - 1
 
+    def size(self, domain: str) -> int:
+        assert self.dataset.manifest
+        return len(self.dataset.manifest.domains[domain])
+
+    def source_sizes(self, target: str) -> list[int]:
+        return [self.size(domain) for domain in self.dataset.domains if domain != target]
+
     @property
     def recipes(self) -> list[Recipe]:
         return [candidate.recipe for row in self.rows for candidate in row.candidates]
@@ -53,6 +74,25 @@ class DatasetPlan:
 class Plan:
     experiment: Experiment
     datasets: list[DatasetPlan]
+    shard_cache: Path
+
+    @property
+    def long_trials(self) -> int:
+        """How many trials run to the end."""
+        return sum(row.survivors for _, _, row, _ in self.brackets())
+
+    def fetch_weights(self) -> None:
+        """So that a failed download, or an image size that an encoder refuses, shows before Ray starts."""
+        for encoder_arguments, _, _ in self.workloads():
+            weights_identity(*encoder_arguments)
+
+    def workloads(self) -> dict[Workload, tuple[Recipe, int]]:
+        """For each workload, its middle recipe and that recipe's number of sources."""
+        groups = defaultdict(list)
+        for part in self.datasets:
+            for recipe in part.recipes:
+                groups[workload(recipe, part.source_count)].append((recipe, part.source_count))
+        return {key: group[len(group) // 2] for key, group in groups.items()}
 
     def brackets(self) -> Iterator[tuple[DatasetPlan, str, Row, int]]:
         """Seed by seed, so that a whole table exists early and later seeds only sharpen it."""
@@ -89,7 +129,7 @@ def make_plan(experiment: Experiment, *, need_data: bool) -> Plan:
     if need_data and (missing := [dataset.how_to_get for dataset in datasets if not dataset.manifest]):
         raise InputError("\n".join(missing))
     targets = held_out_domains(experiment, datasets)
-    experiment.path("shard_cache", grid.shard_cache)
+    shard_cache = experiment.path("shard_cache", grid.shard_cache)
     for dataset, (_, candidates) in product(datasets, rows):
         for candidate in candidates:
             candidate.recipe.train.check_batch(len(dataset.domains) - 1, grid.workers)
@@ -97,7 +137,7 @@ def make_plan(experiment: Experiment, *, need_data: bool) -> Plan:
     parts = [
         DatasetPlan(d, targets[d.name], _distinct(experiment, rows, len(d.domains) - 1)) for d in datasets
     ]
-    return Plan(experiment, parts)
+    return Plan(experiment, parts, shard_cache)
 
 
 def _rows(experiment: Experiment, method: str) -> Iterator[tuple[str, list[Candidate]]]:

@@ -42,12 +42,12 @@ Prepared = dict[str, PreparedDomain]
 
 def prepare(manifest: Manifest, sides: Iterable[int], cache: Path) -> dict[int, Prepared]:
     """The dataset at each kept side."""
-    digests, unopened = _hash_files([image.path for images in manifest.domains.values() for image in images])
-    shards = {}
-    for side in sides:
-        for name, images in manifest.domains.items():
-            files = {digests[image.path]: image.path for image in images if image.path in digests}
-            shards[side, name] = plan_shards(files, side, cache)
+    digests, unopened = hash_files(manifest)
+    shards = {
+        (side, name): plan_shards(distinct_files(images, digests), side, cache)
+        for side in sides
+        for name, images in manifest.domains.items()
+    }
     write_missing([shard for own in shards.values() for shard in own])
     prepared: dict[int, Prepared] = {}
     for (side, name), own in shards.items():
@@ -58,8 +58,13 @@ def prepare(manifest: Manifest, sides: Iterable[int], cache: Path) -> dict[int, 
     return prepared
 
 
-def _hash_files(paths: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+def distinct_files(images: list[ImageFile], digests: dict[str, str]) -> dict[str, str]:
+    return {digests[image.path]: image.path for image in images if image.path in digests}
+
+
+def hash_files(manifest: Manifest) -> tuple[dict[str, str], dict[str, str]]:
     """Each file's digest, and the reason for each that cannot be opened."""
+    paths = [image.path for images in manifest.domains.values() for image in images]
     digests, unopened = {}, {}
 
     def hash_some(start: int) -> None:

@@ -80,6 +80,7 @@ def _join(address: str, options: dict[str, Any]) -> None:
 @contextmanager
 def _embedded(options: dict[str, Any]) -> Iterator[None]:
     import ray
+    import torch
     from ray._private import ray_constants
     from ray._private.utils import get_num_cpus
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
@@ -100,6 +101,7 @@ def _embedded(options: dict[str, Any]) -> Iterator[None]:
                 ray.init(
                     "local",
                     num_cpus=min(int(get_num_cpus(override_docker_cpu_warning=True)), allowed or 1),
+                    num_gpus=torch.cuda.device_count(),  # Ray would also count those that PyTorch cannot use
                     object_store_memory=OBJECT_STORE_BYTES,
                     include_dashboard=False,
                     runtime_env={"env_vars": {"HOME": user_home}},

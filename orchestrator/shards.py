@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -124,3 +125,8 @@ def read_pixels(paths: pa.Table) -> pa.Table:
     tables = [pq.ParquetFile(path).read(["image"], use_threads=False) for path in paths["item"].to_pylist()]
     images = pa.concat_tables(tables)
     return images.drop_null() if images["image"].null_count else images
+
+
+def read_images(path: Path) -> list[np.ndarray]:
+    rows = pq.ParquetFile(path).read(["height", "width", "image"]).drop_null().to_pylist()
+    return [np.frombuffer(row["image"], np.uint8).reshape(row["height"], row["width"], 3) for row in rows]

@@ -12,8 +12,8 @@ from orchestrator.plan import Plan
 from orchestrator.prepare import Prepared, PreparedDomain, prepare
 from orchestrator.records import Bracket, DomainRecord, PlannedTrial
 from ssel.domain import VALIDATION_SHARE
+from ssel.encoders import weights_identity
 from ssel.errors import InputError
-from ssel.images import kept_side
 from ssel.recipe import Recipe
 
 # Raise it when the loop, the split or the augmentation makes the same settings train differently.
@@ -55,6 +55,11 @@ class TrialSpec:
         return hashlib.sha256(json.dumps(self.settings(), sort_keys=True).encode()).hexdigest()[:16]
 
 
+def check_weights(encoder_arguments: tuple[str, bool, int], expected: str) -> None:
+    if weights_identity(*encoder_arguments) != expected:
+        raise InputError(f"A worker node has other weights for {encoder_arguments[0]} than the driver has.")
+
+
 @dataclass(frozen=True)
 class Trials:
     specs: dict[str, TrialSpec]
@@ -62,15 +67,15 @@ class Trials:
     datasets: dict[str, dict[str, DomainRecord]]
 
 
-def specify_trials(plan: Plan, weights: dict[tuple[str, bool, int], str]) -> Trials:
+def specify_trials(plan: Plan) -> Trials:
     """Needs Ray if an image is not in the shard cache yet."""
-    cache = plan.experiment.path("shard_cache", plan.experiment.grid.shard_cache)
+    cache = plan.shard_cache
     prepared, datasets = {}, {}
     for part in plan.datasets:
         name, manifest = part.dataset.name, part.dataset.manifest
         assert manifest
-        prepared[name] = prepare(manifest, sorted(set(map(_side, part.recipes))), cache)
-        datasets[name] = {key: own.record for key, own in prepared[name][_side(part.recipes[0])].items()}
+        prepared[name] = prepare(manifest, sorted({recipe.kept_side for recipe in part.recipes}), cache)
+        datasets[name] = {key: own.record for key, own in prepared[name][part.recipes[0].kept_side].items()}
 
     specs: dict[str, TrialSpec] = {}
     brackets = []
@@ -79,7 +84,11 @@ def specify_trials(plan: Plan, weights: dict[tuple[str, bool, int], str]) -> Tri
         for candidate in row.candidates:
             recipe = candidate.recipe
             spec = TrialSpec(
-                recipe, seed, prepared[name][_side(recipe)], target, weights[recipe.encoder_arguments]
+                recipe,
+                seed,
+                prepared[name][recipe.kept_side],
+                target,
+                weights_identity(*recipe.encoder_arguments),
             )
             if specs.setdefault(trial_id := spec.id, spec) is not spec:
                 raise InputError(f"{name} holds the same images as an earlier dataset. Drop one of them.")
@@ -104,7 +113,3 @@ def epoch_images(recipe: Recipe, source_sizes: list[int]) -> int:
     train = recipe.train
     steps = train.epoch_steps(round((1 - VALIDATION_SHARE) * sum(source_sizes)), len(source_sizes))
     return steps * train.step_images(len(source_sizes))
-
-
-def _side(recipe: Recipe) -> int:
-    return kept_side(recipe.image_size, recipe.train.augment.crop)

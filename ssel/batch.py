@@ -1,7 +1,10 @@
 """Batches of training and evaluation images, assembled on the device."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -13,14 +16,19 @@ from ssel.config import TrainConfig
 from ssel.domain import Domain
 from ssel.hardware import Hardware
 from ssel.sampling import Sampler, Stream, generator
+from ssel.store import FeatureStore, ImageStore
 from ssel.transforms import render
+
+Item = TypeVar("Item")
+
+READ_AHEAD = 2
 
 
 @dataclass(frozen=True)
 class Batch:
     """Rows are domain-major, with as many from each domain, so shapes never vary."""
 
-    images: Tensor  # [B, 3, S, S] in [0, 1]
+    inputs: Tensor  # images [B, 3, S, S] in [0, 1], or a frozen encoder's features [B, F]
     labels: Tensor  # [B]
     domains: Tensor  # [B]: source domains, numbered in the order of their names
 
@@ -35,35 +43,80 @@ class TrainingBatches:
         self.seed, self.hardware = seed, hardware
         self.sampler = Sampler([len(d) for d in domains], config.batch_size, config.domains_per_step, seed)
 
-    def __getitem__(self, step: int) -> Batch:
+    def over(self, steps: range) -> Iterator[Batch]:
+        for (stored, views), tags in _ahead(self._read_step, steps, self.domains[0], self.hardware):
+            yield Batch(_show(stored, views, self.image_size, self.hardware), *self.hardware.send(tags))
+
+    def _read_step(self, step: int) -> tuple[tuple[Tensor, Views | None], np.ndarray]:
         numbers, positions = self.sampler.draw(step)
         drawn = [self.domains[number].take(own) for number, own in zip(numbers, positions, strict=True)]
         share = workers.share(self.config.batch_size)
         parts = [domain.take(share) for domain in drawn]
 
-        sizes = np.concatenate([domain.store.sizes[domain.rows] for domain in drawn])
-        views = random_views(sizes, self.config.augment, generator(self.seed, Stream.AUGMENT, step))
-        views = views.take(np.arange(positions.size).reshape(positions.shape)[:, share].ravel())
-        images = _show(parts, views, self.image_size, self.hardware)
+        def augment() -> Views:
+            rng = generator(self.seed, Stream.AUGMENT, step)
+            own_rows = np.arange(positions.size).reshape(positions.shape)[:, share].ravel()
+            return random_views(_sizes(drawn), self.config.augment, rng).take(own_rows)
 
         tags = np.stack([np.concatenate([part.labels for part in parts]), numbers.repeat(len(parts[0]))])
-        return Batch(images, *self.hardware.send(tags))
+        return _read(parts, augment, self.hardware), tags
 
 
-def evaluation_batches(
-    domain: Domain, batch_size: int, image_size: int, hardware: Hardware
-) -> Iterator[Tensor]:
+def evaluation_batches(domain: Domain, image_size: int, hardware: Hardware) -> Iterator[Tensor]:
     """The domain's images in order, whole and unaugmented."""
-    for start in range(0, len(domain), batch_size):
-        part = domain.take(slice(start, start + batch_size))
-        yield _show([part], whole_views(part.store.sizes[part.rows]), image_size, hardware)
+    # A GPU wants large batches; a CPU wants activations that stay in its cache.
+    images_at_224_px = 128 if hardware.is_gpu else 8
+    size = min(max(images_at_224_px * 224**2 // image_size**2, 1), 1024)
+    size = 4096 if isinstance(domain.store, FeatureStore) else size
+
+    def read(start: int) -> tuple[Tensor, Views | None]:
+        parts = [domain.take(slice(start, start + size))]
+        return _read(parts, lambda: whole_views(_sizes(parts)), hardware)
+
+    for stored, views in _ahead(read, range(0, len(domain), size), domain, hardware):
+        yield _show(stored, views, image_size, hardware)
 
 
-def _show(parts: Sequence[Domain], views: Views, image_size: int, hardware: Hardware) -> Tensor:
+def _sizes(parts: Sequence[Domain]) -> np.ndarray:
+    return np.concatenate([cast(ImageStore, part.store).sizes[part.rows] for part in parts])
+
+
+def _read(
+    parts: Sequence[Domain], draw_views: Callable[[], Views], hardware: Hardware
+) -> tuple[Tensor, Views | None]:
+    """One tensor of the parts' features or crops, where the stores are."""
+    if isinstance(parts[0].store, FeatureStore):
+        return torch.cat([cast(FeatureStore, part.store).read(part.rows, hardware) for part in parts]), None
+    views, on_host = draw_views(), parts[0].store.on_host
     height, width = views.boxes[:, 2:].max(axis=0).tolist()
-    crops = torch.empty(len(views.boxes), height, 3 * width, dtype=torch.uint8, device=hardware.device)
+    crops = torch.empty(
+        (len(views.boxes), height, 3 * width),
+        dtype=torch.uint8,
+        device="cpu" if on_host else hardware.device,
+        pin_memory=on_host and hardware.is_gpu,
+    )
     boxes = np.split(views.boxes, len(parts))
     for part, own_boxes, own_crops in zip(parts, boxes, crops.chunk(len(parts)), strict=True):
-        read = part.store.read(part.rows, own_boxes, hardware)
+        read = cast(ImageStore, part.store).read(part.rows, own_boxes, hardware)
         own_crops[:, : read.shape[1], : read.shape[2]] = read
-    return render(crops, views, image_size, hardware)
+    return crops, views
+
+
+def _show(stored: Tensor, views: Views | None, image_size: int, hardware: Hardware) -> Tensor:
+    stored = hardware.send(stored)
+    return stored if views is None else render(stored, views, image_size, hardware)
+
+
+def _ahead(read: Callable[[int], Item], numbers: range, like: Domain, hardware: Hardware) -> Iterator[Item]:
+    """Data that does not live on the device is read by another thread while the device computes."""
+    if hardware.device.type == "cpu" or not like.store.on_host:
+        yield from map(read, numbers)
+        return
+    with ThreadPoolExecutor(1, initializer=hardware.make_current) as reader:
+        coming: deque[Future[Item]] = deque()
+        for number in numbers:
+            coming.append(reader.submit(read, number))
+            if len(coming) > READ_AHEAD:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()

@@ -3,11 +3,14 @@
 No generator state is stored: all randomness is a function of the seed and the step or epoch.
 """
 
-from dataclasses import dataclass, field
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from ssel.errors import InputError
 from ssel.files import atomic_path, check_format
@@ -26,19 +29,44 @@ class Progress:
     train_seconds: float = 0.0  # in training steps alone
 
 
-def save(path: Path, identity: str, stepper: Stepper, progress: Progress) -> None:
-    state = {"format": FORMAT, "identity": identity, "progress": vars(progress), **stepper.state_dict()}
-    if progress.best_epoch == len(progress.history):
-        # The same tensors under two names are written once.
-        state["progress"] = vars(progress) | {"best_weights": stepper.model.network.state_dict()}
-    with atomic_path(path) as scratch:
-        torch.save(state, scratch)
+class Checkpoint:
+    """Writes behind the training, since on a GPU an epoch can be as short as a write."""
 
+    def __init__(self, path: Path, identity: str) -> None:
+        self.path, self.identity = path, identity
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
 
-def load(path: Path, identity: str, stepper: Stepper) -> Progress:
-    state = torch.load(path, map_location="cpu", weights_only=True)
-    check_format(path, state["format"], FORMAT)
-    if state["identity"] != identity:
-        raise InputError(f"{path} is a checkpoint of other data, settings or seed. Give another path.")
-    stepper.load_state_dict(state)
-    return Progress(**state["progress"])
+    def load(self, stepper: Stepper) -> Progress:
+        if not self.path.exists():
+            return Progress()
+        state = torch.load(self.path, map_location="cpu", weights_only=True)
+        check_format(self.path, state["format"], FORMAT)
+        if state["identity"] != self.identity:
+            raise InputError(
+                f"{self.path} is a checkpoint of other data, settings or seed. Give another path."
+            )
+        stepper.load_state_dict(state)
+        return Progress(**state["progress"])
+
+    def save(self, stepper: Stepper, progress: Progress) -> None:
+        self._wait()
+        state = tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), stepper.state_dict())
+        kept = replace(progress, history=[*progress.history], trace=[*progress.trace])
+        if progress.best_epoch == len(progress.history):
+            # The same tensors under two names are written once.
+            kept.best_weights = {name: state["model"][f"network.{name}"] for name in progress.best_weights}
+        state |= {"format": FORMAT, "identity": self.identity, "progress": vars(kept)}
+        self._writing = self._writer.submit(self._write, state)
+
+    def close(self) -> None:
+        self._writer.shutdown()
+        self._wait()
+
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def _write(self, state: dict[str, Any]) -> None:
+        with atomic_path(self.path) as scratch:
+            torch.save(state, scratch)

@@ -22,6 +22,9 @@ class AugmentConfig:
         require(0 <= self.grey <= 1, "train.augment.grey", self.grey, "between 0 and 1")
 
 
+NO_AUGMENTATION = AugmentConfig(crop=1.0, flip=False, color=0.0, grey=0.0)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
     epochs: int = 30
@@ -32,6 +35,7 @@ class TrainConfig:
     image_size: int | None = None  # None: the encoder's own
     steps_per_epoch: int | None = None  # None: one pass over as many images as the sources hold
     augment: AugmentConfig = field(default_factory=AugmentConfig)
+    freeze_encoder: bool = field(default=False, metadata={"neutral": False})
 
     def __post_init__(self) -> None:
         for name in ("epochs", "batch_size", "domains_per_step", "steps_per_epoch"):

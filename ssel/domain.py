@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from ssel.errors import InputError
-from ssel.store import ImageStore
+from ssel.store import ImageStore, Store
 
 VALIDATION_SHARE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    store: ImageStore
+    store: Store
     rows: np.ndarray  # [n]: where each image is in the store
     labels: np.ndarray  # [n]: class numbers; -1 for a class that the model does not have
     keys: np.ndarray  # [n] uint64: a hash of each image's content

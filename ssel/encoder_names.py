@@ -41,8 +41,9 @@ def resolve_encoder(name: str, pretrained: bool) -> tuple[str, int]:
 
 def refuse_misspelling(name: str) -> None:
     """Importing timm takes seconds, and searching its source for the name takes a moment."""
-    source = _timm_source()
-    if not any(written in source for written in (f"def {name}(", f"'{name}'", f'"{name}"')):
+    source, (architecture, _, tag) = _timm_source(), name.partition(".")
+    is_defined = any(written in source for written in (f"def {architecture}(", f"'{architecture}'"))
+    if not is_defined or (tag and not any(f".{tag}{quote}" in source for quote in "'\"")):
         pattern = r"""['"](\w+\.[\w.-]+)['"]\s*:""" if "." in name else r"@register_model\s+def (\w+)"
         raise unknown("encoder", name, [SMALL_CNN, *re.findall(pattern, source)])
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ssel.encoder_names import SMALL_CNN
 from ssel.errors import InputError
+from ssel.hardware import Hardware
 
 SMALL_CNN_VERSION = 1
 
@@ -69,11 +70,15 @@ class Encoder(nn.Module):
         return output.permute(0, 3, 1, 2) if channels_are_last else output
 
 
-def build_encoder(name: str, pretrained: bool, image_size: int) -> Encoder:
+def build_encoder(name: str, pretrained: bool, image_size: int, hardware: Hardware) -> Encoder:
     """A new encoder. Weights that are not pretrained come from PyTorch's global generator."""
-    if pretrained and name != SMALL_CNN:
-        return copy.deepcopy(_pretrained_encoder(name, image_size))
-    return _create(name, False, image_size)
+    encoder = (
+        copy.deepcopy(_pretrained_encoder(name, image_size))
+        if pretrained
+        else _create(name, False, image_size)
+    )
+    encoder.memory_format = hardware.memory_format
+    return hardware.place(encoder)
 
 
 @cache

@@ -42,8 +42,8 @@ def evaluate(
     own = domain.take(share if own_count else slice(1))
     logits, head_logits, features = [], [], []
     wanted = min(max(feature_count - share.start, 0), own_count)
-    for images in evaluation_batches(own, _batch_size(image_size, hardware), image_size, hardware):
-        encoded, prediction = network.run(images, hardware)
+    for inputs in evaluation_batches(own, image_size, hardware):
+        encoded, prediction = network.run(inputs, hardware)
         logits.append(prediction.logits)
         head_logits.append(prediction.head_logits)
         features.append(encoded.features[:wanted].to(torch.float32, copy=True))
@@ -58,9 +58,3 @@ def evaluate(
         joined(head_logits, len(domain)),
         joined(features, min(feature_count, len(domain))),
     )
-
-
-def _batch_size(image_size: int, hardware: Hardware) -> int:
-    """A GPU wants large batches; a CPU wants activations that stay in its cache."""
-    images_at_224_px = 128 if hardware.is_gpu else 8
-    return min(max(images_at_224_px * 224**2 // image_size**2, 1), 1024)

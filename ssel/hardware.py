@@ -4,12 +4,15 @@ import ctypes
 import platform
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ssel.errors import unknown
+
+Module = TypeVar("Module", bound=nn.Module)
 
 PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
@@ -22,6 +25,8 @@ class Hardware:
     @classmethod
     def detect(cls, device: str | torch.device | None = None, precision: str = "auto") -> "Hardware":
         device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
         if precision != "auto" and precision not in PRECISIONS:
             raise unknown("precision", precision, ["auto", *PRECISIONS])
         return cls(device, _fastest_precision(device) if precision == "auto" else precision)
@@ -50,6 +55,22 @@ class Hardware:
         if self.is_gpu and tensor.is_cpu:
             tensor = tensor.pin_memory()
         return tensor.to(self.device, non_blocking=True)
+
+    def place(self, module: Module) -> Module:
+        return module.to(self.device, memory_format=self.memory_format)  # type: ignore[call-overload]
+
+    def device_memory(self) -> tuple[int, int]:
+        """The bytes that this process can still take, and the card's total. Zeros without a GPU."""
+        if not self.is_gpu:
+            return 0, 0
+        free, total = torch.cuda.mem_get_info(self.device)
+        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return free + cached, total
+
+    def make_current(self) -> None:
+        """A new thread starts on GPU 0, which may be another worker's."""
+        if self.is_gpu:
+            torch.cuda.set_device(self.device)
 
     def tune_process(self) -> None:
         """Process-wide settings for many steps of one shape."""

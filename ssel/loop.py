@@ -5,6 +5,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -12,16 +13,17 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from ssel import checkpoint as checkpoints
 from ssel import workers
 from ssel.batch import TrainingBatches
-from ssel.checkpoint import Progress
+from ssel.checkpoint import Checkpoint, Progress
 from ssel.domain import Domain, DomainLike, as_domain, split
 from ssel.errors import InputError, NonFiniteLossError
 from ssel.evaluate import Evaluation, evaluate
+from ssel.frozen import FrozenEncoder, feature_width
 from ssel.hardware import Hardware
 from ssel.network import Network
 from ssel.recipe import Recipe
+from ssel.residency import resident
 from ssel.sampling import Stream, generator
 from ssel.step import Stepper, learning_rate
 
@@ -67,20 +69,30 @@ def fit(
     config = recipe.train
     config.check_batch(len(sources), workers.count())
     domains = {name: as_domain(data) for name, data in sources.items()}
-    training, validation = split(domains, seed)
+    parts = split(domains, seed)
     classes = 1 + max(int(domain.labels.max()) for domain in domains.values())
-    epoch_steps = config.epoch_steps(sum(map(len, training.values())), len(training))
-    batches = TrainingBatches(list(training.values()), config, recipe.image_size, seed, hardware)
-    identity = _identity(recipe, training, seed)
+    epoch_steps = config.epoch_steps(sum(map(len, parts[0].values())), len(sources))
 
-    with torch.random.fork_rng(devices=[hardware.device] if hardware.is_gpu else []):
+    with torch.random.fork_rng(devices=[hardware.device] if hardware.is_gpu else []), ExitStack() as stack:
+        # Sources may hold a frozen encoder's features already; the orchestrator caches them.
+        frozen = None
+        if config.freeze_encoder and feature_width(domains) is None:
+            frozen = FrozenEncoder(recipe.encoder_arguments, hardware)
+        training, validation = resident(
+            [frozen.embed_all(part) if frozen else part for part in parts], hardware
+        )
+        batches = TrainingBatches(list(training.values()), config, recipe.image_size, seed, hardware)
+
         _seed_torch(hardware, seed)
-        model = recipe.build(classes, len(training), hardware)
+        model = recipe.build(classes, len(training), hardware, feature_width(training))
         workers.broadcast_in_place(model.state_dict().values())
         stepper = Stepper(model, config, hardware)
-        progress = Progress()
-        if checkpoint and Path(checkpoint).exists():
-            progress = checkpoints.load(Path(checkpoint), identity, stepper)
+        progress, saved = Progress(), None
+        if checkpoint:
+            saved = stack.enter_context(
+                closing(Checkpoint(Path(checkpoint), _identity(recipe, training, seed)))
+            )
+            progress = saved.load(stepper)
 
         last_epoch = config.epochs if until_epoch is None else min(until_epoch, config.epochs)
         for epoch in range(len(progress.history), last_epoch):
@@ -99,15 +111,18 @@ def fit(
                 )
             row = {"epoch": epoch + 1, "step": steps.stop, "train_loss": loss} | scores | method_values
             _record(progress, row, model.network)
-            if checkpoint and workers.rank() == 0:
-                checkpoints.save(Path(checkpoint), identity, stepper, progress)
+            if saved and workers.rank() == 0:
+                saved.save(stepper, progress)
             if on_epoch:
                 on_epoch(progress)
 
+    network = model.network
     if progress.best_weights:
-        model.network.load_state_dict(progress.best_weights)
-    model.zero_grad()
-    return Fit(model.network.eval(), progress, validation, recipe.image_size, hardware)
+        network.load_state_dict(progress.best_weights)
+    network.zero_grad()
+    if frozen:
+        network.encoder = torch.nn.Sequential(frozen, network.encoder)
+    return Fit(network.eval(), progress, parts[1], recipe.image_size, hardware)
 
 
 def _train(
@@ -117,8 +132,7 @@ def _train(
     started = time.perf_counter()
     stepper.model.train()
     losses, traced = [], []
-    for step in steps:
-        batch = batches[step]
+    for step, batch in zip(steps, batches.over(steps), strict=True):
         loss, values = stepper(batch, learning_rate(batches.config.lr, step, total_steps))
         losses.append(loss)
         progress.images += len(batch.labels) * workers.count()

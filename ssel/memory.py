@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ssel.encoders import build_encoder
+from ssel.hardware import Hardware
 from ssel.recipe import Recipe
 
 PROCESS_BYTES = 800 * 2**20  # Python with PyTorch, timm and Ray loaded
@@ -13,8 +14,10 @@ BACKWARD_ALLOWANCE = 1.5  # gradients of activations, and the allocator's holes
 
 def host_bytes(recipe: Recipe, images: int) -> int:
     """An upper estimate for a CPU step on `images`, from what autograd keeps of a real fp32 forward pass."""
-    encoder = build_encoder(*recipe.encoder_arguments).train()
+    encoder = build_encoder(*recipe.encoder_arguments, Hardware.detect("cpu", "fp32")).train()
     weights = {parameter.untyped_storage().data_ptr(): parameter.nbytes for parameter in encoder.parameters()}
+    if recipe.train.freeze_encoder:
+        return PROCESS_BYTES + 3 * sum(weights.values())
     kept: dict[int, Tensor] = {}
 
     def keep(tensor: Tensor) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from ssel.batch import Batch
-from ssel.encoders import Encoded, Encoder
+from ssel.encoders import Encoded
 from ssel.hardware import Hardware
 
 
@@ -57,14 +57,14 @@ class LinearPredictor(Predictor):
 class Network(nn.Module):
     """Images [B, 3, S, S] in [0, 1] to logits [B, C]."""
 
-    def __init__(self, encoder: Encoder, predictor: Predictor) -> None:
+    def __init__(self, encoder: nn.Module, predictor: Predictor) -> None:
         super().__init__()
         self.encoder, self.predictor = encoder, predictor
 
     def forward(self, images: Tensor) -> Tensor:
         return self.predictor(self.encoder(images)).logits
 
-    def run(self, images: Tensor, hardware: Hardware) -> tuple[Encoded, Prediction]:
+    def run(self, inputs: Tensor, hardware: Hardware) -> tuple[Encoded, Prediction]:
         with hardware.autocast():
-            encoded = self.encoder(images)
+            encoded = self.encoder(inputs)
             return encoded, self.predictor(encoded)

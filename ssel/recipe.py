@@ -6,11 +6,13 @@ from typing import Any
 
 from torch import nn
 
-from ssel.config import TrainConfig, settings_in_effect
+from ssel.config import NO_AUGMENTATION, TrainConfig, settings_in_effect
 from ssel.encoder_names import SMALL_CNN, resolve_encoder
 from ssel.encoders import build_encoder
-from ssel.errors import unknown
+from ssel.errors import InputError, unknown
+from ssel.frozen import Neck
 from ssel.hardware import Hardware
+from ssel.images import kept_side
 from ssel.method import Method
 from ssel.network import LinearPredictor, Network, Shapes
 from ssel.registry import METHODS, parse_methods
@@ -42,6 +44,10 @@ class Recipe:
                 if f"{name}.{option}" not in known:
                     raise unknown("option", f"{name}.{option}", known)
         self.method_configs()
+        if self.train.freeze_encoder and (self.encoder == SMALL_CNN or not self.pretrained):
+            raise InputError(
+                f"train.freeze_encoder needs pretrained weights, and {self.encoder} has none here."
+            )
 
     def method_configs(self) -> list[tuple[type[Method], Any]]:
         return [(cls, cls.Config(**self.options.get(cls.name, {}))) for cls in parse_methods(self.method)]
@@ -49,6 +55,11 @@ class Recipe:
     @property
     def image_size(self) -> int:
         return self.train.image_size or resolve_encoder(self.encoder, self.pretrained)[1]
+
+    @property
+    def kept_side(self) -> int:
+        """The shorter side that stored images need."""
+        return kept_side(self.image_size, 1 if self.train.freeze_encoder else self.train.augment.crop)
 
     @property
     def encoder_arguments(self) -> tuple[str, bool, int]:
@@ -61,6 +72,8 @@ class Recipe:
         name, pretrained, image_size = self.encoder_arguments
         domains_per_step = min(sources, self.train.domains_per_step)
         train = replace(self.train, image_size=image_size, domains_per_step=domains_per_step)
+        if train.freeze_encoder:
+            train = replace(train, augment=NO_AUGMENTATION)
         methods = [
             {"name": cls.name, "version": cls.version, "options": settings_in_effect(config)}
             for cls, config in self.method_configs()
@@ -72,11 +85,12 @@ class Recipe:
             "train": settings_in_effect(train),
         }
 
-    def build(self, classes: int, domains: int, hardware: Hardware) -> Model:
-        encoder = build_encoder(*self.encoder_arguments)
-        encoder.memory_format = hardware.memory_format
+    def build(
+        self, classes: int, domains: int, hardware: Hardware, feature_width: int | None = None
+    ) -> Model:
+        """With `feature_width`, a neck over a frozen encoder's features takes the encoder's place."""
+        encoder = Neck(feature_width) if feature_width else build_encoder(*self.encoder_arguments, hardware)
         shapes = Shapes(encoder.map_width, encoder.feature_width, classes, domains)
         methods = [cls(config, shapes) for cls, config in self.method_configs()]
         predictor = next(filter(None, (method.predictor() for method in methods)), None)
-        model = Model(Network(encoder, predictor or LinearPredictor(shapes)), methods)
-        return model.to(hardware.device, memory_format=hardware.memory_format)  # type: ignore[call-overload]
+        return hardware.place(Model(Network(encoder, predictor or LinearPredictor(shapes)), methods))

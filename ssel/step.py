@@ -22,7 +22,7 @@ def learning_rate(base: float, step: int, total_steps: int) -> float:
 
 
 def forward(network: Network, batch: Batch, hardware: Hardware) -> Pass:
-    encoded, prediction = network.run(batch.images, hardware)
+    encoded, prediction = network.run(batch.inputs, hardware)
     return Pass(batch, encoded, prediction, *network.predictor.loss(prediction, batch.labels))
 
 

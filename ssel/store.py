@@ -1,4 +1,4 @@
-"""Decoded images of any sizes in one flat array, which may be in memory, on disk or on a GPU."""
+"""What batches are drawn from, in memory, on disk or on a GPU: decoded images, or their features."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +13,8 @@ from ssel.hardware import Hardware
 
 @dataclass(frozen=True, eq=False)
 class ImageStore:
+    """Images of any sizes in one flat array."""
+
     pixels: np.ndarray | Tensor  # uint8: each image's [H, W, 3] in turn, then `padding(sizes)` spare bytes
     sizes: np.ndarray  # [N, 2]: height, width
 
@@ -36,11 +38,15 @@ class ImageStore:
     def nbytes(self) -> int:
         return self.pixels.nbytes
 
+    @property
+    def on_host(self) -> bool:
+        return isinstance(self.pixels, np.ndarray)
+
     def to(self, device: torch.device) -> "ImageStore":
         return replace(self, pixels=torch.tensor(self.pixels, device=device))
 
     def read(self, rows: np.ndarray, boxes: np.ndarray, hardware: Hardware) -> Tensor:
-        """Cut `boxes` ([n, 4]: top, left, height, width) out of images `rows`, as [n, H, 3 W] on the device.
+        """Cut `boxes` ([n, 4]: top, left, height, width) out of images `rows`, as [n, H, 3 W].
 
         H and W are those of the largest box. What lies beyond a smaller box is arbitrary.
         """
@@ -49,5 +55,29 @@ class ImageStore:
         starts = self._offsets[rows, None] + 3 * (lines * self.sizes[rows, 1:] + left)
         line_bytes = 3 * int(width.max())
         if isinstance(self.pixels, np.ndarray):
-            return hardware.send(sliding_window_view(self.pixels, line_bytes)[starts])
+            return torch.from_numpy(sliding_window_view(self.pixels, line_bytes)[starts])
         return self.pixels.unfold(0, line_bytes, 1)[hardware.send(starts)]
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureStore:
+    """A frozen encoder's pooled features of each image."""
+
+    values: Tensor  # [N, F] float32
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    @property
+    def on_host(self) -> bool:
+        return self.values.is_cpu
+
+    def to(self, device: torch.device) -> "FeatureStore":
+        return FeatureStore(self.values.to(device))
+
+    def read(self, rows: np.ndarray, hardware: Hardware) -> Tensor:
+        return self.values.index_select(0, torch.from_numpy(rows) if self.on_host else hardware.send(rows))
+
+
+Store = ImageStore | FeatureStore

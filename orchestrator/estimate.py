@@ -1,0 +1,133 @@
+"""`ssel estimate`: the hours, disk and memory of a grid, from a few timed steps."""
+
+import math
+import time
+from dataclasses import dataclass
+from statistics import fmean
+
+from rich.filesize import decimal
+
+from orchestrator import ray_runtime
+from orchestrator.asha import planned_epochs
+from orchestrator.console import say
+from orchestrator.experiment import parse_experiment
+from orchestrator.placement import Placement, cluster_nodes, place_plan, worker_bytes
+from orchestrator.plan import Plan, Workload, make_plan, workload
+from orchestrator.settings import Overrides, Source, read_settings
+from ssel.domain import VALIDATION_SHARE
+from ssel.encoders import weights_identity
+from ssel.timing import Timing
+
+BUDGET_S = 6.0  # of timed steps for each workload
+CHECKPOINT_MODELS = 3  # weights, momentum and the best epoch's weights
+OUTPUT_BYTES_PER_DOMAIN = 256 * 512 * 4  # the sample of features, which outweighs the logits
+WRITE_BYTES_PER_S = 150e6  # through a shard into the node's store
+
+
+@dataclass
+class Costs:
+    seconds: float = 0
+    cache_bytes: float = 0
+
+
+def estimate_experiment(source: Source, overrides: Overrides, address: str | None, started: float) -> None:
+    plan = make_plan(parse_experiment(read_settings(source, overrides)), need_data=True)
+    for line in plan.describe():
+        say(line)
+    plan.fetch_weights()
+    with ray_runtime.connected(address):
+        from orchestrator.probe import share_gpus, time_workloads
+
+        placement = place_plan(plan)
+        # A run starts up as this command has, and then its workers import what the driver did.
+        start_up_s = 2 * (time.monotonic() - started)
+        placement = share_gpus(plan, placement)
+        say(str(placement))
+        trials = sum(len(row.candidates) for _, _, row, _ in plan.brackets())
+        nodes = sum(node.count for node in cluster_nodes())
+        on_one_node = math.ceil(min(placement.slots, trials) * placement.workers / nodes)
+        timings = time_workloads(plan, placement, on_one_node, BUDGET_S)
+
+    for (encoder, frozen, images), timing in timings.items():
+        name = f"{'frozen ' * frozen}{encoder[0]} at {encoder[2]} px"
+        say(f"{name}: {images / timing.step_s:,.0f} training images/s for each trial")
+    preparing = _preparation(plan, placement, timings)
+    warm_up_s = sum(timing.warm_up_s for timing in timings.values())
+    seconds = start_up_s + warm_up_s + preparing.seconds + training_seconds(plan, placement.slots, timings)
+    say(f"Time: {seconds / 3600:.2f} hours ({seconds:,.0f} s), with {preparing.seconds:,.0f} s for the data")
+    out_bytes = _out_bytes(plan, placement, timings)
+    say(f"Disk: {decimal(int(out_bytes))} in --out, {decimal(int(preparing.cache_bytes))} more in the caches")
+    if placement.gpus:
+        peak = max(timing.device_bytes for timing in timings.values())
+        say(f"Memory: {decimal(peak)} of GPU memory for each worker, and the dataset if it fits")
+    else:
+        each, workers = worker_bytes(plan), min(placement.slots, trials) * placement.workers
+        say(f"Memory: up to {decimal(each)} for each worker, {decimal(each * workers)} in all")
+
+
+def training_seconds(plan: Plan, slots: int, timings: dict[Workload, Timing]) -> float:
+    """Short legs fill all slots evenly. The survivors' long legs go in waves, the last perhaps half empty."""
+    short_s, short_legs, long_legs = 0.0, 0, []
+    for part, target, row, _ in plan.brackets():
+        sizes, epoch_s, end_s, leg_s = part.source_sizes(target), [], [], []
+        validated = VALIDATION_SHARE * sum(sizes)
+        for candidate in row.candidates:
+            timing = timings[workload(candidate.recipe, len(sizes))]
+            steps = candidate.recipe.train.epoch_steps(round(sum(sizes) - validated), len(sizes))
+            evaluation_s = timing.evaluation_s / plan.experiment.grid.workers
+            epoch_s.append(steps * timing.step_s + validated * evaluation_s + timing.epoch_s)
+            end_s.append((validated + part.size(target)) * evaluation_s)
+            leg_s.append(timing.leg_s)
+        last_rung = row.rungs[-1].epoch if row.rungs else 0
+        long_epochs = [epochs - last_rung for epochs in sorted(row.epochs)[-row.survivors :]]
+        legs = sum([len(row.candidates), *(rung.keep for rung in row.rungs)][:-1])
+        short_s += (planned_epochs(row.rungs, row.epochs) - sum(long_epochs)) * fmean(epoch_s) + legs * fmean(
+            leg_s
+        )
+        short_legs += legs
+        long_legs += [epochs * fmean(epoch_s) + fmean(end_s) + fmean(leg_s) for epochs in long_epochs]
+    waves = math.ceil(len(long_legs) / slots)
+    return short_s / min(slots, short_legs or 1) + max(waves * fmean(long_legs), max(long_legs))
+
+
+def _preparation(plan: Plan, placement: Placement, timings: dict[Workload, Timing]) -> Costs:
+    """What the caches lack."""
+    from orchestrator.features import features_path
+    from orchestrator.prepare import distinct_files, hash_files
+    from orchestrator.probe import FEATURE_BYTES, take_sample
+    from orchestrator.shards import plan_shards
+
+    costs, cores = Costs(), placement.slots * placement.workers * placement.threads
+    for part in plan.datasets:
+        manifest, started = part.dataset.manifest, time.monotonic()
+        assert manifest
+        digests, _ = hash_files(manifest)
+        costs.seconds += time.monotonic() - started
+        for side in {recipe.kept_side for recipe in part.recipes}:
+            files = (distinct_files(images, digests) for images in manifest.domains.values())
+            shards = [shard for own in files for shard in plan_shards(own, side, plan.shard_cache)]
+            sample = take_sample(manifest, side)
+            images = sum(len(shard.files) for shard in shards if not shard.path.exists())
+            costs.seconds += images * (sample.decode_s / cores + sample.image_bytes / WRITE_BYTES_PER_S)
+            costs.cache_bytes += 2 * images * sample.image_bytes
+            frozen = [r for r in part.recipes if r.train.freeze_encoder and r.kept_side == side]
+            for encoder, recipe in {recipe.encoder_arguments: recipe for recipe in frozen}.items():
+                paths = [features_path(shard.path, encoder, weights_identity(*encoder)) for shard in shards]
+                images = sum(
+                    len(own.files) for own, path in zip(shards, paths, strict=True) if not path.exists()
+                )
+                feature_s = timings[workload(recipe, part.source_count)].feature_s
+                costs.seconds += images * feature_s / (placement.slots * placement.workers)
+                costs.cache_bytes += images * FEATURE_BYTES
+    return costs
+
+
+def _out_bytes(plan: Plan, placement: Placement, timings: dict[Workload, Timing]) -> float:
+    """What stays, plus the checkpoints of the brackets that are open at one time."""
+    kept, checkpoints = 0.0, []
+    for part, _, row, _ in plan.brackets():
+        model = max(timings[workload(own.recipe, part.source_count)].model_bytes for own in row.candidates)
+        kept += model * (row.survivors if plan.experiment.grid.keep_models == "all" else 1)
+        kept += row.survivors * len(part.dataset.domains) * OUTPUT_BYTES_PER_DOMAIN
+        checkpoints.append(len(row.candidates) * CHECKPOINT_MODELS * model)
+    return kept + sum(sorted(checkpoints)[-placement.slots :])

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ssel
+from ssel.domain import split
+from ssel.sampling import Sampler
+
+
+def domain(keys, labels):
+    return ssel.Domain(None, np.arange(len(keys)), np.array(labels), np.array(keys, np.uint64))
+
+
+def test_a_fifth_of_every_class_validates():
+    training, validation = split({"a": domain(range(82), [0] * 50 + [1] * 30 + [2] * 2)}, seed=0)
+    assert np.bincount(validation["a"].labels, minlength=3).tolist() == [10, 6, 0]
+    assert np.bincount(training["a"].labels).tolist() == [40, 24, 2]
+
+
+def test_the_split_follows_the_seed_and_the_content_but_not_the_listing():
+    listed = domain(range(60), np.arange(60) % 3)
+    shuffled = listed.take(np.random.default_rng(0).permutation(60))
+    first, again, other = (
+        split({"a": d}, seed)[0]["a"].keys for d, seed in [(listed, 1), (shuffled, 1), (listed, 2)]
+    )
+    assert first.tolist() == again.tolist() != other.tolist()
+
+
+@given(
+    st.lists(st.lists(st.integers(0, 25), min_size=1, max_size=30), min_size=1, max_size=4), st.integers(0, 9)
+)
+def test_copies_never_straddle_and_no_image_is_lost(key_lists, seed):
+    sources = {str(number): domain(keys, [key % 3 for key in keys]) for number, keys in enumerate(key_lists)}
+    training, validation = split(sources | {"large": domain(range(100, 120), [0] * 20)}, seed)
+    trained, validated = (
+        {key for part in side.values() for key in part.keys} for side in (training, validation)
+    )
+    assert not trained & validated
+    for name, source in sources.items():
+        assert 0 < len(training[name]) == len(source) - len(validation.get(name, ()))
+
+
+def test_nothing_to_validate_on_is_an_error():
+    with pytest.raises(ssel.InputError, match="No image is left for validation"):
+        split({"a": domain([1, 2], [0, 1])}, 0)
+
+
+@given(st.integers(1, 20), st.integers(1, 12), st.integers(0, 9))
+def test_each_pass_shows_every_image_once(size, batch_size, seed):
+    sampler = Sampler([size], batch_size, 8, seed)
+    passes = np.concatenate([sampler.draw(step)[1][0] for step in range(size)]).reshape(batch_size, size)
+    assert (np.sort(passes) == np.arange(size)).all()
+    assert (
+        Sampler([size], batch_size, 8, seed).draw(size - 1)[1].tolist() == sampler.draw(size - 1)[1].tolist()
+    )
+
+
+def test_many_sources_take_turns():
+    drawn = [Sampler([5] * 6, 2, 3, 0).draw(step)[0].tolist() for step in range(20)]
+    assert all(len(set(domains)) == 3 for domains in drawn)
+    assert set(np.ravel(drawn)) == set(range(6))
