@@ -1,8 +1,9 @@
 PYTHON ?= python3
+PACS ?= $(HOME)/data/pacs
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo lint test test-all
+.PHONY: install demo lint test test-all bench
 
 install: $(INSTALLED)
 
@@ -24,3 +25,6 @@ test: install
 
 test-all: install
 	$(BIN)/pytest
+
+bench: install
+	$(BIN)/python -m benchmarks "$(PACS)" $(if $(PHOTOS),--photos "$(PHOTOS)") $(if $(ONLY),--only $(ONLY))
