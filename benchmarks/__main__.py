@@ -26,7 +26,7 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc_
 parser.add_argument("pacs", type=Path, help="the folder that holds PACS's four domains")
 parser.add_argument("--photos", type=Path, help="a dataset of mixed image sizes, such as Office-Caltech")
 parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=BENCHMARKS)
-options = parser.parse_args()
+options: argparse.Namespace = parser.parse_args()
 if not options.pacs.is_dir():
     parser.error(f"there is no folder {options.pacs}")
 for name in options.only:

@@ -1,6 +1,7 @@
 """Does the tuned path train as well as the fp32 baseline? The same recipe, over several seeds."""
 
 from pathlib import Path
+from statistics import fmean, stdev
 
 import pandas as pd
 
@@ -24,8 +25,11 @@ def accuracy(data: Path, scratch: Path) -> None:
     }
     columns = {"source validation %": "val_acc", f"{target} %": "test_acc"}
     rows = [
-        {"command": name}
-        | {title: f"{100 * side[c].mean():.1f} ± {100 * side[c].sem():.1f}" for title, c in columns.items()}
+        {"command": name} | {title: _spread(side[c].tolist()) for title, c in columns.items()}
         for name, side in sides.items()
     ]
     print_table(f"Accuracy over {SEEDS} seeds", rows)
+
+
+def _spread(values: list[float]) -> str:
+    return f"{100 * fmean(values):.1f} ± {100 * stdev(values) / len(values) ** 0.5:.1f}"

@@ -33,7 +33,7 @@ def throughput(data: Path, scratch: Path) -> None:
 
 
 def grid(data: Path, scratch: Path) -> None:
-    """The paper's grid with 6 images a class and domain, 10 epochs of one step, 2 held-out domains and 1 seed."""
+    """On 6 images a class and domain: 10 epochs of one step, 2 held-out domains, 1 seed."""
     small, targets = subset(data, scratch / "data", per_class=6), domains_of(data)[:2]
     settings = {
         "datasets": small,
@@ -49,7 +49,7 @@ def grid(data: Path, scratch: Path) -> None:
         for t, heads in product(targets, HEAD_COUNTS)
     ]
     plain_s = sum(trial.seconds for trial in trials)
-    rows = [
+    rows: list[dict[str, Any]] = [
         {
             "command": "baseline",
             "seconds": plain_s,
@@ -98,7 +98,7 @@ def overhead(data: Path, scratch: Path) -> None:
     actors = int(re.findall(r"Up to (\d+)", run.output)[0])
     each_s = (rows[2]["seconds"] - rows[1]["seconds"]) / (rows[2]["trials"] - rows[1]["trials"])
     print(
-        f"\nOne more trial: {each_s:.2f} s of wall time, {each_s * actors:.2f} s on one of {actors} warm actors."
+        f"\nOne more trial: {each_s:.2f} s of wall time, {each_s * actors:.2f} s on one of {actors} actors."
     )
 
 

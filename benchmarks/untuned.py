@@ -31,7 +31,13 @@ def untuned(data: Path, scratch: Path, photos: Path | None) -> None:
     if photos:
         workloads["photographs"] = ({"datasets": subset(photos, scratch / "photos", per_class=4)}, {})
 
-    common = {"datasets": small, "seeds": 1, "ssel.heads": 2, "train.lr": 1e-4, "train.epochs": EPOCHS}
+    common: dict[str, Any] = {
+        "datasets": small,
+        "seeds": 1,
+        "ssel.heads": 2,
+        "train.lr": 1e-4,
+        "train.epochs": EPOCHS,
+    }
     common |= {"train.batch_size": BATCH_SIZE, "train.steps_per_epoch": 3}
     rows, all_settings = [], {}
     for name, (changes, options) in workloads.items():

@@ -1,6 +1,7 @@
 """The `ssel` command. Each command imports what it needs, so that `--help` answers at once."""
 
 import atexit
+import errno
 import gc
 import signal
 import time
@@ -12,6 +13,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.console import say
+from orchestrator.settings import user_path
 from ssel.errors import InputError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -42,12 +44,17 @@ def _collect_garbage_seldom() -> None:
 @contextmanager
 def _exit_statuses() -> Iterator[None]:
     # `ray job stop` and schedulers send SIGTERM, which should end a run as cleanly as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     try:
         yield
     except InputError as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(BAD_INPUT) from None
+    except OSError as error:
+        typer.echo(f"Error: {error}", err=True)
+        is_bad_path = error.errno in (errno.ENAMETOOLONG, errno.EACCES, errno.ELOOP, errno.EROFS)
+        raise typer.Exit(BAD_INPUT if is_bad_path else FAILED) from None
     except KeyboardInterrupt:
         typer.echo("Interrupted. The same command resumes.", err=True)
         raise typer.Exit(INTERRUPTED) from None
@@ -89,8 +96,8 @@ def status(folder: Folder) -> None:
         from orchestrator.records import RunFolder
         from orchestrator.table import table_lines
 
-        run_folder = RunFolder(folder.expanduser().resolve())
-        is_live = run_folder.path.is_dir() and run_folder.is_live()
+        run_folder = RunFolder(user_path(folder).resolve())
+        is_live = run_folder.is_live()
         if is_live and not run_folder.record.exists():
             return say("Running: preparing the data.")
         grid = Grid(run_folder, run_folder.read())
@@ -113,7 +120,7 @@ def sync(folder: Folder) -> None:
         from orchestrator.records import RunFolder
 
         try:
-            upload(RunFolder(folder.expanduser().resolve()))
+            upload(RunFolder(user_path(folder).resolve()))
         except UploadError as error:
             typer.echo(f"Error: {error}", err=True)
             raise typer.Exit(FAILED) from None

@@ -58,12 +58,20 @@ class Dispatcher:
         # Pruned checkpoints stay until now, in case the bracket must fall back on them.
         if not state.is_closed or state in self.running.values():
             return
+        for trial in state.trials:
+            folder = self.grid.folder.trial(trial.id)
+            if trial.verdict.selected and not (folder.model.exists() or folder.keep_model.exists()):
+                # It lost in a wider search, and its model went. A selected trial must have one.
+                folder.write(trial.record.model_copy(update={"scores": {}}))
+                state.refresh()
+                self._close_if_done(state)
+                return
         self.open.remove(state)
         for trial in state.trials:
             folder = self.grid.folder.trial(trial.id)
             if trial.verdict.status != "failed":
                 folder.checkpoint.unlink(missing_ok=True)
-            if trial.verdict.selected:
-                folder.once_selected.touch()
-            elif not (self.keep_all_models or folder.once_selected.exists()):
+            if trial.verdict.selected or (self.keep_all_models and folder.model.exists()):
+                folder.keep_model.touch()
+            elif not folder.keep_model.exists():
                 folder.model.unlink(missing_ok=True)

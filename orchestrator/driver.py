@@ -16,7 +16,7 @@ from orchestrator.plan import Plan, make_plan
 from orchestrator.progress import progress
 from orchestrator.records import RunFolder, RunRecord, write_record
 from orchestrator.results import result_rows, write_results
-from orchestrator.settings import Overrides, Source, read_settings
+from orchestrator.settings import Overrides, Source, read_settings, require_folder, user_path
 from orchestrator.table import table_lines
 from orchestrator.tracking import mirroring
 from orchestrator.versions import package_versions
@@ -58,14 +58,13 @@ def run_experiment(
 def _run_folder(out: str | Path) -> RunFolder:
     if "://" in str(out):
         raise InputError(f"--out must be a path on this machine or a mounted disk, but is {out}.")
-    path = Path(out).expanduser()
+    path = user_path(out)
     if ray_runtime.in_uploaded_job() and not path.is_absolute():
         raise InputError(
             f"--out {out} is inside the job's uploaded folder, which Ray deletes. Make it absolute."
         )
     folder = RunFolder(path.resolve())
-    if not (existing := next(part for part in (folder.path, *folder.path.parents) if part.exists())).is_dir():
-        raise InputError(f"--out must be a folder, but {existing} is a file.")
+    require_folder("--out", folder.path)
     if folder.record.exists():
         folder.read()
     elif not (folder.path / "trials").is_dir():
@@ -102,13 +101,10 @@ def _run(plan: Plan, folder: RunFolder, address: str | None) -> Grid:
 
 def _run_record(plan: Plan, folder: RunFolder, trials: "Trials") -> RunRecord:
     experiment, config = plan.experiment, plan.experiment.grid
-    resolved = (
-        asdict(config) | experiment.fixed | {"search": experiment.search, "compare": experiment.compare}
-    )
     return RunRecord(
         uid=folder.read().uid if folder.record.exists() else uuid.uuid4().hex[:8],
         name=experiment.settings.name,
-        experiment=resolved,
+        experiment=experiment.resolved(),
         versions=package_versions(),
         datasets=trials.datasets,
         brackets=trials.brackets,
@@ -146,5 +142,5 @@ def _train(plan: Plan, dispatcher: Dispatcher, trials: "Trials", placement: Plac
                 write_results(grid)
                 results_due = time.monotonic() + RESULTS_EVERY_S
 
-        scratch = grid.folder.path / ".ray"
+        scratch = grid.folder.path / f".ray-{grid.run.uid}"
         sweep(dispatcher, Assignment(trials.specs, grid.folder, placement, precision, scratch), on_progress)

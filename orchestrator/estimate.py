@@ -46,7 +46,7 @@ def estimate_experiment(source: Source, overrides: Overrides, address: str | Non
         trials = sum(len(row.candidates) for _, _, row, _ in plan.brackets())
         nodes = sum(node.count for node in cluster_nodes())
         on_one_node = math.ceil(min(placement.slots, trials) * placement.workers / nodes)
-        timings = time_workloads(plan, placement, on_one_node, BUDGET_S)
+        timings = time_workloads(plan, placement, on_one_node, BUDGET_S, rank=0.5)
 
     for (encoder, frozen, images), timing in timings.items():
         name = f"{'frozen ' * frozen}{encoder[0]} at {encoder[2]} px"

@@ -1,8 +1,8 @@
 """The validated experiment: which keys exist, their types and their defaults."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 from platformdirs import user_cache_dir
 from pydantic import TypeAdapter, ValidationError
 
-from orchestrator.settings import VARYING, Settings
+from orchestrator.settings import VARYING, Settings, user_path
 from ssel.config import TrainConfig
 from ssel.errors import InputError, require, unknown
 from ssel.recipe import Recipe
@@ -107,7 +107,13 @@ class Experiment:
         """Where `text`, a value of `key`, points."""
         if "://" in text:
             raise InputError(f"{key} must be a path on this machine or a mounted disk, but is {text!r}.")
-        return (self.settings.folders.get(key, Path.cwd()) / Path(text).expanduser()).resolve()
+        return (self.settings.folders.get(key, Path.cwd()) / user_path(text)).resolve()
+
+    def resolved(self) -> dict[str, Any]:
+        """Every key with its value, defaults included."""
+        paths = {key: str(self.path(key, getattr(self.grid, key))) for key in ("data_root", "shard_cache")}
+        varying = {"search": self.search, "compare": self.compare}
+        return asdict(self.grid) | paths | _nest(_training_defaults() | self.fixed) | varying
 
     def recipe(self, method: str, varied: Mapping[str, Any]) -> Recipe:
         nested = _nest(self.fixed | dict(varied))
@@ -120,9 +126,8 @@ class Experiment:
 
 
 def parse_experiment(settings: Settings) -> Experiment:
-    training_keys = [*_keys(EncoderConfig), *_keys(TrainConfig, "train.")]
-    training_keys += [key for name, method in METHODS.items() for key in _keys(method.Config, f"{name}.")]
-    grid_keys = [*_keys(GridConfig), *_keys(AshaConfig, "asha."), *_keys(WandbConfig, "wandb.")]
+    training_keys = list(_training_defaults())
+    grid_keys = [*_defaults(GridConfig), *_defaults(AshaConfig, "asha."), *_defaults(WandbConfig, "wandb.")]
     sections = {key.rpartition(".")[0] for key in training_keys} - {""} | {*VARYING, *METHODS}
 
     grid, fixed = {}, {}
@@ -134,7 +139,8 @@ def parse_experiment(settings: Settings) -> Experiment:
         elif key in training_keys:
             fixed[key] = value
         elif key in sections:
-            require(value is None, key, value, "a section of keys and values")
+            # An empty `augment:` could mean either no augmentation or the default one.
+            require(value in (None, {}) and "." not in key, key, value, "a section of keys and values")
         elif section in VARYING:
             require(rest not in grid_keys, section, rest, "over encoder, train or a method's options")
             if rest not in training_keys:
@@ -153,12 +159,20 @@ def parse_experiment(settings: Settings) -> Experiment:
     return Experiment(settings, _parse(GridConfig, _nest(grid), ""), fixed, **varying)
 
 
-def _keys(section: Any, prefix: str = "") -> Iterator[str]:
+def _training_defaults() -> dict[str, Any]:
+    defaults = _defaults(EncoderConfig) | _defaults(TrainConfig, "train.")
+    for name, method in METHODS.items():
+        defaults |= _defaults(method.Config, f"{name}.")
+    return defaults
+
+
+def _defaults(section: Any, prefix: str = "") -> dict[str, Any]:
+    """By dotted key."""
+    defaults: dict[str, Any] = {}
     for option in fields(section):
-        if is_dataclass(option.type):
-            yield from _keys(option.type, f"{prefix}{option.name}.")
-        else:
-            yield prefix + option.name
+        key = prefix + option.name
+        defaults |= _defaults(option.type, f"{key}.") if is_dataclass(option.type) else {key: option.default}
+    return defaults
 
 
 def _as_names(key: str, value: Any) -> list[str]:

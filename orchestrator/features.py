@@ -19,7 +19,6 @@ from orchestrator.trial_spec import TrialSpec, check_weights
 from ssel.domain import Domain
 from ssel.files import atomic_path
 from ssel.frozen import FrozenEncoder
-from ssel.hardware import Hardware
 from ssel.store import FeatureStore, ImageStore
 
 FORMAT = 1
@@ -45,16 +44,21 @@ def write_missing_features(specs: Iterable[TrialSpec], placement: Placement, pre
         (d, spec.recipe.encoder_arguments, spec.weights) for spec in specs for d in spec.domains.values()
     }
     jobs = {
-        path: json.dumps({"shard": str(shard), "encoder": encoder, "weights": weights})
+        path: json.dumps({"encoder": encoder, "weights": weights, "shard": str(shard)})
         for domain, encoder, weights in wanted
         for shard in domain.shards
         if not (path := features_path(shard, encoder, weights)).exists()
     }
     if not jobs:
         return
+    from ray.data import ActorPoolStrategy
+
+    actors = min(placement.slots * placement.workers, len(jobs))
     written = items_dataset(sorted(jobs.values())).map(
-        _write_features,
-        fn_args=(placement, precision),
+        _FeatureWriter,
+        fn_constructor_args=(placement, precision),
+        # Actors, because Ray ends a process after each task that used a GPU.
+        compute=ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1),
         num_cpus=placement.threads,
         num_gpus=placement.gpus,
     )
@@ -63,21 +67,20 @@ def write_missing_features(specs: Iterable[TrialSpec], placement: Placement, pre
             report(done / len(jobs), f"{done} of {len(jobs)} shards")
 
 
-def _write_features(row: dict[str, Any], placement: Placement, precision: str) -> dict[str, Any]:
-    job = json.loads(row["item"])
-    shard, arguments = Path(job["shard"]), tuple(job["encoder"])
-    check_weights(arguments, job["weights"])
-    features = torch.empty(0)
-    if images := read_images(shard):
-        rows = np.arange(len(images))
-        domain = Domain(ImageStore.of(images), rows, rows, rows)
-        features = _encoder(arguments, placement.hardware(precision)).features(domain)
-    with atomic_path(features_path(shard, arguments, job["weights"])) as scratch:
-        save_file({"features": features}, scratch, {"format": str(FORMAT)})
-    return row
+class _FeatureWriter:
+    def __init__(self, placement: Placement, precision: str) -> None:
+        hardware = placement.hardware(precision)
+        hardware.tune_process()
+        self.encoder = lru_cache(maxsize=1)(lambda arguments: FrozenEncoder(arguments, hardware))
 
-
-@lru_cache(maxsize=1)
-def _encoder(arguments: tuple[str, bool, int], hardware: Hardware) -> FrozenEncoder:
-    hardware.tune_process()
-    return FrozenEncoder(arguments, hardware)
+    def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
+        job = json.loads(row["item"])
+        shard, arguments = Path(job["shard"]), tuple(job["encoder"])
+        check_weights(arguments, job["weights"])
+        features = torch.empty(0)
+        if images := read_images(shard):
+            rows = np.arange(len(images))
+            features = self.encoder(arguments).features(Domain(ImageStore.of(images), rows, rows, rows))
+        with atomic_path(features_path(shard, arguments, job["weights"])) as scratch:
+            save_file({"features": features}, scratch, {"format": str(FORMAT)})
+        return row

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
 from ray import tune
 
 from orchestrator.leg import Leg, WorkerLostError, run_leg
@@ -48,9 +49,11 @@ class LegActor(tune.Trainable):
                 run_leg(leg)
             else:
                 self._team().run(leg)
-        except WorkerLostError:
-            raise
         except Exception as error:
+            # A CUDA fault ruins the process, and on a shared card a neighbour may have taken the memory.
+            is_crowded = isinstance(error, torch.OutOfMemoryError) and 0 < placement.gpus < 1
+            if is_crowded or isinstance(error, WorkerLostError | torch.AcceleratorError):
+                raise
             kind = "" if isinstance(error, InputError | NonFiniteLossError) else f"{type(error).__name__}: "
             reason = kind + str(error).strip().partition("\n")[0]
             return {"done": True, "reason": reason, "traceback": traceback.format_exc()}

@@ -80,7 +80,9 @@ def _check_layout(root: Path, folders: list[Path]) -> None:
     for folder in folders:
         loose = next((entry.path for entry in _entries(folder) if _is_image(entry)), None)
         are_splits = {name_key(inner.name) for inner in _image_folders(folder)} <= SPLIT_NAMES
-        if loose or are_splits:
+        # As in train/<domain>/<class>, where the domains would pass for classes.
+        is_split = name_key(folder.name) in SPLIT_NAMES and not _holds_classes(folder)
+        if loose or are_splits or is_split:
             found = os.path.relpath(loose or next(_images_below(folder)), root)
             raise InputError(f"{root} holds {found}. {EXPECTED}.")
     for key, count in Counter(name_key(folder.name) for folder in folders).items():

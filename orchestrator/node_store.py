@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -17,12 +16,17 @@ from ssel.files import UNFINISHED, atomic_path
 from ssel.store import ImageStore
 
 FORMAT = 1
+READERS = 2
+
+_opened: dict[Path, ImageStore] = {}
 
 
-@lru_cache(maxsize=64)  # the same object each time, so that its copy on a GPU is found again
 def open_store(domain: PreparedDomain) -> ImageStore:
-    fill_stores([domain])
-    return ImageStore(np.memmap(_path(domain), np.uint8, "r"), domain.sizes)
+    """The same object each time, so that its copy on a GPU is found again."""
+    if (path := _path(domain)) not in _opened:
+        fill_stores([domain])
+        _opened[path] = ImageStore(np.memmap(path, np.uint8, "r"), domain.sizes)
+    return _opened[path]
 
 
 def fill_stores(domains: Iterable[PreparedDomain]) -> None:
@@ -37,9 +41,15 @@ def fill_stores(domains: Iterable[PreparedDomain]) -> None:
 
 
 def _stream(missing: dict[Path, PreparedDomain]) -> None:
-    shards = items_dataset([str(shard) for domain in missing.values() for shard in domain.shards])
+    from ray.data import TaskPoolStrategy
+
+    shards = items_dataset(
+        [str(shard) for domain in missing.values() for shard in domain.shards], in_order=True
+    )
     # No CPU is asked for: trials may hold them all, and would wait for these tasks for ever.
-    tables = shards.map_batches(read_pixels, batch_size=1, batch_format="pyarrow", num_cpus=0)
+    tables = shards.map_batches(
+        read_pixels, batch_size=1, batch_format="pyarrow", num_cpus=0, compute=TaskPoolStrategy(READERS)
+    )
     batches: Iterable[pa.Table] = tables.iter_batches(batch_size=None, batch_format="pyarrow")
     images = (image.as_buffer() for batch in batches for image in batch["image"])
     for path, domain in missing.items():

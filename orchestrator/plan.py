@@ -12,8 +12,10 @@ from typing import Any
 from orchestrator.asha import Rung, ladder, planned_epochs
 from orchestrator.datasets import Dataset, find_datasets, held_out_domains
 from orchestrator.experiment import Experiment
+from orchestrator.settings import require_folder
 from ssel.encoders import weights_identity
 from ssel.errors import InputError
+from ssel.memory import method_size
 from ssel.recipe import Recipe
 from ssel.registry import METHODS, parse_methods
 
@@ -86,13 +88,15 @@ class Plan:
         for encoder_arguments, _, _ in self.workloads():
             weights_identity(*encoder_arguments)
 
-    def workloads(self) -> dict[Workload, tuple[Recipe, int]]:
-        """For each workload, its middle recipe and that recipe's number of sources."""
+    def workloads(self, rank: float = 1.0) -> dict[Workload, tuple[Recipe, int]]:
+        """For each workload, a recipe and its number of sources. `rank` 1 is the largest, 0.5 the middle."""
         groups = defaultdict(list)
         for part in self.datasets:
             for recipe in part.recipes:
                 groups[workload(recipe, part.source_count)].append((recipe, part.source_count))
-        return {key: group[len(group) // 2] for key, group in groups.items()}
+        for group in groups.values():
+            group.sort(key=lambda member: method_size(member[0]))
+        return {key: group[math.ceil(rank * (len(group) - 1))] for key, group in groups.items()}
 
     def brackets(self) -> Iterator[tuple[DatasetPlan, str, Row, int]]:
         """Seed by seed, so that a whole table exists early and later seeds only sharpen it."""
@@ -129,7 +133,8 @@ def make_plan(experiment: Experiment, *, need_data: bool) -> Plan:
     if need_data and (missing := [dataset.how_to_get for dataset in datasets if not dataset.manifest]):
         raise InputError("\n".join(missing))
     targets = held_out_domains(experiment, datasets)
-    shard_cache = experiment.path("shard_cache", grid.shard_cache)
+    shard_cache = Path(experiment.resolved()["shard_cache"])
+    require_folder("shard_cache", shard_cache)
     for dataset, (_, candidates) in product(datasets, rows):
         for candidate in candidates:
             candidate.recipe.train.check_batch(len(dataset.domains) - 1, grid.workers)
@@ -153,7 +158,7 @@ def _rows(experiment: Experiment, method: str) -> Iterator[tuple[str, list[Candi
         params = [compared | searched for searched in combinations(experiment.search)]
         params.sort(key=lambda values: json.dumps(values, sort_keys=True, default=str))
         candidates = [Candidate(values, experiment.recipe("+".join(names), values)) for values in params]
-        yield "+".join(names) + (f" ({shown})" if shown else ""), candidates
+        yield "".join(method.lower().split()) + (f" ({shown})" if shown else ""), candidates
 
 
 def _distinct(experiment: Experiment, rows: list[tuple[str, list[Candidate]]], sources: int) -> list[Row]:

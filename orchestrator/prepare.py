@@ -52,10 +52,25 @@ def prepare(manifest: Manifest, sides: Iterable[int], cache: Path) -> dict[int, 
     prepared: dict[int, Prepared] = {}
     for (side, name), own in shards.items():
         prepared.setdefault(side, {})[name] = _index(name, manifest.domains[name], digests, unopened, own)
+    for domains in prepared.values():
+        _count_shared(domains)
     for domain in next(iter(prepared.values())).values():
         for path, reason in domain.record.unreadable.items():
             say(f"Left out {path}: {reason}")
     return prepared
+
+
+def _count_shared(domains: Prepared) -> None:
+    for name, domain in domains.items():
+        others = {other: own for other, own in domains.items() if other != name}
+        domain.record.shared = int(
+            np.isin(domain.keys, np.concatenate([own.keys for own in others.values()])).sum()
+        )
+        for other, own in others.items():
+            if own.shards == domain.shards:
+                raise InputError(
+                    f"The domains {name} and {other} hold the same images, so neither is held out."
+                )
 
 
 def distinct_files(images: list[ImageFile], digests: dict[str, str]) -> dict[str, str]:

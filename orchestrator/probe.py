@@ -49,12 +49,14 @@ def take_sample(manifest: Manifest, side: int) -> Sample:
     return Sample(images, float(np.mean(sorted(seconds)[: max(len(seconds) - 2, 1)])))
 
 
-def time_workloads(plan: Plan, placement: Placement, at_once: int, budget_s: float) -> dict[Workload, Timing]:
+def time_workloads(
+    plan: Plan, placement: Placement, at_once: int, budget_s: float, rank: float
+) -> dict[Workload, Timing]:
     """`at_once` copies run side by side, since trials slow each other down."""
     # A process for each call, so that none keeps its memory afterwards.
     task = ray.remote(num_cpus=placement.threads, num_gpus=placement.gpus, max_calls=1)(_time)
     timings = {}
-    for key, (recipe, sources) in plan.workloads().items():
+    for key, (recipe, sources) in plan.workloads(rank).items():
         part = next(p for p in plan.datasets if key in (workload(own, p.source_count) for own in p.recipes))
         assert part.dataset.manifest
         images = take_sample(part.dataset.manifest, recipe.kept_side).images
@@ -62,7 +64,13 @@ def time_workloads(plan: Plan, placement: Placement, at_once: int, budget_s: flo
             recipe, train=replace(recipe.train, batch_size=recipe.train.batch_size // placement.workers)
         )
         arguments = own, images, sources, placement, plan.experiment.grid.precision, budget_s
-        results = ray.get([task.remote(*arguments) for _ in range(min(at_once, MOST_PROBES))])
+        try:
+            results = ray.get([task.remote(*arguments) for _ in range(min(at_once, MOST_PROBES))])
+        except ray.exceptions.RayError as error:
+            reason = str(getattr(error, "cause", error)).strip().partition("\n")[0]
+            raise InputError(
+                f"A trial step of {recipe.encoder} on {key[2]} images failed: {reason}"
+            ) from error
         timings[key] = sorted(results, key=lambda timing: timing.step_s)[len(results) // 2]
     return timings
 
@@ -89,7 +97,7 @@ def share_gpus(plan: Plan, placement: Placement) -> Placement:
     is_open = plan.experiment.grid.gpus == "auto" and placement.gpus and placement.workers == 1
     if not is_open or plan.long_trials <= cards:
         return placement
-    timings = time_workloads(plan, placement, at_once=1, budget_s=0.1).values()
+    timings = time_workloads(plan, placement, at_once=1, budget_s=0.1, rank=1).values()
     step_bytes, card_bytes = max(t.device_bytes for t in timings), min(t.card_bytes for t in timings)
     shares = [gpu_share(step_bytes, size, card_bytes, plan.long_trials / cards) for size in _data_bytes(plan)]
     return place_plan(plan, gpus=max(shares))

@@ -4,8 +4,10 @@ import json
 import logging
 import os
 import secrets
+import signal
 import site
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -55,16 +57,25 @@ def connected(address: str | None) -> Iterator[None]:
         import ray
 
         if not ray.is_initialized():
-            options: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
             if address or in_job():
-                _join(address or "auto", options)
+                _join(address or "auto")
                 stack.callback(ray.shutdown)
             else:
-                stack.enter_context(_embedded(options))
+                stack.enter_context(_embedded())
         yield
 
 
-def _join(address: str, options: dict[str, Any]) -> None:
+def _init(address: str, **options: Any) -> None:
+    import ray
+
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    ray.init(address, log_to_driver=False, configure_logging=False, **options)
+    # Ray's own handler would dump a native stack and skip the clean-up.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_sigterm)
+
+
+def _join(address: str) -> None:
     import ray
 
     if "://" in address:
@@ -72,13 +83,13 @@ def _join(address: str, options: dict[str, Any]) -> None:
             f"--address takes a head's host:port or auto, not {address}. Or use `ray job submit`."
         )
     try:
-        ray.init(address, **options)
+        _init(address)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"Cannot join Ray at {address}: {error}") from error
 
 
 @contextmanager
-def _embedded(options: dict[str, Any]) -> Iterator[None]:
+def _embedded() -> Iterator[None]:
     import ray
     import torch
     from ray._private import ray_constants
@@ -98,15 +109,15 @@ def _embedded(options: dict[str, Any]) -> Iterator[None]:
         AuthenticationTokenLoader.instance().reset_cache()
         try:
             with patch.dict(os.environ, private_home(Path(folder))):
-                ray.init(
+                _init(
                     "local",
                     num_cpus=min(int(get_num_cpus(override_docker_cpu_warning=True)), allowed or 1),
-                    num_gpus=torch.cuda.device_count(),  # Ray would also count those that PyTorch cannot use
+                    # Ray would also count cards that this PyTorch or this driver cannot use.
+                    num_gpus=torch.cuda.device_count() if torch.cuda.is_available() else 0,
                     object_store_memory=OBJECT_STORE_BYTES,
                     include_dashboard=False,
                     runtime_env={"env_vars": {"HOME": user_home}},
                     _temp_dir=folder,
-                    **options,
                 )
             yield
         finally:

@@ -45,6 +45,7 @@ class DomainRecord(BaseModel):
     fingerprint: str
     class_counts: dict[str, int]
     unreadable: dict[str, str]  # path -> reason
+    shared: int = 0  # images of which another domain holds a byte-identical copy
 
 
 class RunRecord(Stored):
@@ -72,7 +73,7 @@ class TrialRecord(Stored):
     runtime: dict[str, Any] = {}  # device, precision, threads, workers, versions
     val_curve: list[float] = []
     seconds: float = 0
-    train_seconds: float = 0
+    train_seconds: list[float] = []  # of each epoch's steps alone
     images: int = 0
     scores: dict[str, Score] = {}  # by target; filled when the trial finishes
     error: str | None = None
@@ -134,7 +135,7 @@ class TrialFolder:
         self.model = path / "model.safetensors"
         self.outputs = path / "outputs.safetensors"
         self.traceback = path / "error.txt"
-        self.once_selected = path / "selected"
+        self.keep_model = path / "keep-model"
         self.mirrored = path / "wandb.json"
 
     def read(self) -> TrialRecord:
@@ -179,6 +180,8 @@ class RunFolder:
             lock.release()
 
     def is_live(self) -> bool:
+        if not (self.path / ".lock").exists():
+            return False
         try:
             with FileLock(self.path / ".lock", timeout=0):
                 return False

@@ -33,6 +33,7 @@ def _result(grid: Grid, trial: TrialState) -> dict[str, Any]:
         "n_test": score.n_test if score else None,
         "seconds": round(record.seconds, 2),
         "n_unseen_class": score.n_unseen_class if score else None,
+        "n_shared": grid.run.datasets[bracket.dataset][bracket.target].shared,
         "n_unreadable": sum(len(domain.unreadable) for domain in grid.run.datasets[bracket.dataset].values()),
     }
 

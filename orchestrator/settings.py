@@ -1,5 +1,6 @@
 """An experiment file and its overrides, read into one flat mapping such as `{"train.lr": 0.01}`."""
 
+import os
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -58,18 +59,31 @@ def read_settings(source: Source, overrides: Overrides = ()) -> Settings:
         changed = _flatten({key: value})
         if key in VARYING:
             values = {old: kept for old, kept in values.items() if not old.startswith(f"{key}.")}
-        for new in changed:
+        for new, own in changed.items():
+            if own in (None, {}) and new not in VARYING and any(old.startswith(f"{new}.") for old in values):
+                raise InputError(f"{new} is a section, and cannot be emptied. Override its keys one by one.")
             values = {old: kept for old, kept in values.items() if not _replaces(new, old)}
         values |= changed
         folders |= dict.fromkeys(changed, Path.cwd())
     return Settings(name, values, folders)
 
 
+def user_path(text: str | Path) -> Path:
+    """As a shell reads it: `~name` stays as it is if there is no such user."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def require_folder(key: str, path: Path) -> None:
+    """It need not exist yet."""
+    if not (existing := next(part for part in (path, *path.parents) if part.exists())).is_dir():
+        raise InputError(f"{key} must be a folder, but {existing} is a file.")
+
+
 def _find(source: str) -> Path:
     presets = {path.stem: path for path in PRESETS.glob("*.yaml")}
     if source in presets:
         return presets[source]
-    path = Path(source).expanduser()
+    path = user_path(source)
     if path.is_file():
         return path
     if path.suffix or len(path.parts) > 1:
@@ -97,7 +111,7 @@ def _parse(text: str | bytes, origin: str) -> Any:
         raise InputError(f"Cannot read {origin}{line}: {error.problem}.") from error
     except yaml.reader.ReaderError as error:
         raise InputError(f"Cannot read {origin}: it is not UTF-8 text ({error.reason}).") from error
-    except ValueError as error:
+    except Exception as error:  # each of YAML's tags fails in its own way
         raise InputError(f"Cannot read {origin}: {error}.") from error
 
 
@@ -115,7 +129,7 @@ def _flatten(section: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in section.items():
         key = prefix + str(name).strip().lower()
-        inner = _flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
+        inner = _flatten(value, f"{key}.") if isinstance(value, Mapping) and value else {key: value}
         if repeated := flat.keys() & inner.keys():
             raise InputError(f"{min(repeated)} is set twice.")
         flat |= inner

@@ -76,14 +76,14 @@ def write_missing(shards: Sequence[Shard]) -> None:
             report(done / total, f"{done:,} of {total:,} images")
 
 
-def items_dataset(items: list[str]) -> Any:
-    """A quiet Ray dataset that keeps its order, with one task for each item."""
+def items_dataset(items: list[str], *, in_order: bool = False) -> Any:
+    """A quiet Ray dataset with one task for each item."""
     import ray.data
 
     dataset = ray.data.from_items(items, override_num_blocks=len(items))
     dataset.context.enable_progress_bars = False
     dataset.context.print_on_execution_start = False
-    dataset.context.execution_options.preserve_order = True
+    dataset.context.execution_options.preserve_order = in_order
     return dataset
 
 

@@ -51,6 +51,8 @@ def _notes(grid: Grid) -> list[str]:
         for name, domain in domains.items():
             if domain.unreadable:
                 notes.append(f"{dataset}/{name}: unreadable files left out: {len(domain.unreadable)}.")
+            if (dataset, name) in targets and domain.shared:
+                notes.append(f"{dataset}/{name}: images that a source also holds: {domain.shared}.")
             if lacking := sorted(classes - domain.class_counts.keys()):
                 notes.append(f"{dataset}/{name} has no image of: {', '.join(lacking)}.")
             seen = {label for other in domains.keys() - {name} for label in domains[other].class_counts}

@@ -4,7 +4,8 @@ No generator state is stored: all randomness is a function of the seed and the s
 """
 
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ class Progress:
     best_epoch: int = 0  # the earliest with the highest val_acc, counted from 1
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     images: int = 0  # trained on, by all workers
-    train_seconds: float = 0.0  # in training steps alone
+    train_seconds: list[float] = field(default_factory=list)  # of each epoch's steps alone
 
 
 class Checkpoint:
@@ -52,7 +53,8 @@ class Checkpoint:
     def save(self, stepper: Stepper, progress: Progress) -> None:
         self._wait()
         state = tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), stepper.state_dict())
-        kept = replace(progress, history=[*progress.history], trace=[*progress.trace])
+        # The lists grow while this is being written.
+        kept = Progress(**{name: copy(value) for name, value in vars(progress).items()})
         if progress.best_epoch == len(progress.history):
             # The same tensors under two names are written once.
             kept.best_weights = {name: state["model"][f"network.{name}"] for name in progress.best_weights}

@@ -139,7 +139,7 @@ def _train(
         if values and (step + 1) * TRACE_POINTS // total_steps > step * TRACE_POINTS // total_steps:
             traced.append((step + 1, values))
     mean_loss = workers.mean(torch.stack(losses).mean()).item()  # the epoch's first wait for the device
-    progress.train_seconds += time.perf_counter() - started
+    progress.train_seconds.append(time.perf_counter() - started)
     progress.trace += [{"step": step} | _numbered(values) for step, values in traced]
     return mean_loss
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ssel.encoders import build_encoder
 from ssel.hardware import Hardware
+from ssel.network import Shapes
 from ssel.recipe import Recipe
 
 PROCESS_BYTES = 800 * 2**20  # Python with PyTorch, timm and Ray loaded
@@ -12,10 +12,19 @@ WEIGHT_COPIES = 7  # pretrained, live, best, momentum, two of the gradient, a lo
 BACKWARD_ALLOWANCE = 1.5  # gradients of activations, and the allocator's holes
 
 
+def method_size(recipe: Recipe) -> int:
+    """Orders recipes of one encoder by what their methods add to it."""
+    with torch.device("meta"):
+        methods = [cls(config, Shapes(512, 512, 10, 3)) for cls, config in recipe.method_configs()]
+        modules = [*methods, *filter(None, (method.predictor() for method in methods))]
+    return sum(parameter.numel() for module in modules for parameter in module.parameters())
+
+
 def host_bytes(recipe: Recipe, images: int) -> int:
     """An upper estimate for a CPU step on `images`, from what autograd keeps of a real fp32 forward pass."""
-    encoder = build_encoder(*recipe.encoder_arguments, Hardware.detect("cpu", "fp32")).train()
-    weights = {parameter.untyped_storage().data_ptr(): parameter.nbytes for parameter in encoder.parameters()}
+    with torch.random.fork_rng(devices=[]):
+        network = recipe.build(10, 3, Hardware.detect("cpu", "fp32")).network.train()
+    weights = {parameter.untyped_storage().data_ptr(): parameter.nbytes for parameter in network.parameters()}
     if recipe.train.freeze_encoder:
         return PROCESS_BYTES + 3 * sum(weights.values())
     kept: dict[int, Tensor] = {}
@@ -24,7 +33,7 @@ def host_bytes(recipe: Recipe, images: int) -> int:
         kept[tensor.untyped_storage().data_ptr()] = tensor.detach()
 
     with torch.autograd.graph.saved_tensors_hooks(keep, torch.as_tensor):
-        encoder(torch.zeros(2, 3, recipe.image_size, recipe.image_size))
+        network(torch.zeros(2, 3, recipe.image_size, recipe.image_size))
     per_image = sum(tensor.untyped_storage().nbytes() for at, tensor in kept.items() if at not in weights) / 2
     return int(
         PROCESS_BYTES + WEIGHT_COPIES * sum(weights.values()) + BACKWARD_ALLOWANCE * per_image * images

@@ -16,4 +16,5 @@ def parse_methods(text: str) -> list[type[Method]]:
             raise unknown("method", name, METHODS)
         if names.count(name) > 1:
             raise InputError(f"{text} names {name} twice.")
-    return [METHODS[name] for name in names]
+    # Every method starts from ERM, so naming it beside another adds nothing.
+    return [METHODS[name] for name in names if name != ERM.name] or [ERM]

@@ -53,7 +53,7 @@ def time_recipe(recipe: Recipe, sources: Mapping[str, Domain], hardware: Hardwar
         marks = [(time.perf_counter(), 0.0)]
 
         def mark(progress: Progress) -> None:
-            marks.append((time.perf_counter(), progress.train_seconds))
+            marks.append((time.perf_counter(), sum(progress.train_seconds)))
 
         train = replace(recipe.train, epochs=epochs, steps_per_epoch=steps, lr=HARMLESS_LR)
         result = fit(

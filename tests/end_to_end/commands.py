@@ -52,7 +52,7 @@ def wait_for(condition, timeout_s=180):
 
 
 def read_csv(path):
-    return pd.read_csv(path, float_precision="round_trip")
+    return pd.read_csv(path)
 
 
 def results(out):

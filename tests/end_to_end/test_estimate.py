@@ -12,9 +12,9 @@ from tests.end_to_end.commands import ssel
 
 def test_it_prints_time_disk_and_memory_and_writes_nothing(finished_run, tmp_path):
     shown = ssel("estimate", finished_run.experiment, f"shard_cache={tmp_path / 'cache'}").stdout
-    # 184 images of 16 x 16 x 3 bytes and 3 unreadable files, in a shard and in the node's store.
+    # 185 images of 16 x 16 x 3 bytes and 3 unreadable files, in a shard and in the node's store.
     assert re.search(
-        r"36 trials\n.*\n.*images/s.*\nTime: [\d.]+ hours.*\nDisk: .* 28\d.\d kB more.*\nMemory: ", shown
+        r"36 trials\n.*\n.*images/s.*\nTime: [\d.]+ hours.*\nDisk: .* 28\d\.\d kB more.*\nMemory: ", shown
     )
     assert not (tmp_path / "cache").exists()
 

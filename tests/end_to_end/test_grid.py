@@ -40,12 +40,12 @@ def test_the_log_is_plain_and_ends_in_the_table(finished_run):
     assert "Done.\n24 finished, 12 pruned\n" in ssel("status", finished_run.out).stdout
 
 
-def test_unreadable_files_and_unseen_classes_are_named_and_counted(finished_run):
+def test_unreadable_files_copies_and_unseen_classes_are_named_and_counted(finished_run):
     assert all(f"flat/{name}: " in finished_run.stdout for name in ("empty.png", "text.jpg", "cut.png"))
     assert "no source has only_here; 4 images count as wrong" in finished_run.stdout
     easy = results(finished_run.out).query("selected and dataset == 'easy'")
-    counts = easy[["target", "n_test", "n_unseen_class", "n_unreadable"]].drop_duplicates()
-    assert counts.to_numpy().tolist() == [["a", 30, 0, 3], ["b", 30, 0, 3], ["c", 34, 4, 3]]
+    counts = easy[["target", "n_test", "n_unseen_class", "n_shared", "n_unreadable"]].drop_duplicates()
+    assert counts.to_numpy().tolist() == [["a", 30, 0, 1, 3], ["b", 31, 0, 1, 3], ["c", 34, 4, 0, 3]]
 
 
 def test_the_stored_logits_give_the_recorded_accuracies(finished_run):

@@ -20,11 +20,7 @@ def offline_records(out, trial):
 
 
 def offline_history(records):
-    rows = [record["history"]["item"] for record in records if record["type"] == "history"]
-    return [
-        {item.get("key") or item["nested_key"][0]: json.loads(item["value_json"]) for item in row}
-        for row in rows
-    ]
+    return [record["history"]["item"] for record in records if record["type"] == "history"]
 
 
 def check_trajectories(logged, folder):
@@ -55,7 +51,8 @@ def test_sync_uploads_each_trial_once(finished_run, tmp_path):
         for _ in range(2):
             ssel("sync", out, **login)
     by_trial = {name.partition("-")[0]: run for name, run in runs.items()}
-    assert len(runs) == len(rows := results(out))
+    rows = results(out)
+    assert len(runs) == len(rows)
     for row in rows.itertuples():
         run = by_trial[row.trial]
         check_trajectories(run["history"], out / "trials" / row.trial)

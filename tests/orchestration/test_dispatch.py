@@ -1,3 +1,5 @@
+import pytest
+
 from orchestrator.dispatch import RESTARTS, Dispatcher
 from tests.orchestration.records import grid_of, made_up_run, record
 
@@ -34,5 +36,18 @@ def test_pruned_checkpoints_wait_for_the_survivor(tmp_path):
     dispatcher = dispatcher_of(folder)
     assert dispatcher.next_leg() == ("0-0-1", 4) and pruned.exists()
     record(folder, "0-0-1", [0.8] * 4, a=0.5)
+    folder.trial("0-0-1").model.touch()
     dispatcher.leg_ended("0-0-1")
     assert not pruned.exists()
+
+
+@pytest.mark.parametrize("kept_all", [False, True])
+def test_a_loser_that_a_narrower_search_selects_has_a_model_or_trains_again(tmp_path, kept_all):
+    folder = made_up_run(tmp_path, targets=["a"], seeds=[0], candidates=2)
+    for number, accuracy in enumerate([0.5, 0.9]):
+        record(folder, f"0-0-{number}", [accuracy] * 4, a=0.1)
+        folder.trial(f"0-0-{number}").model.touch()
+    Dispatcher(grid_of(folder), keep_all_models=kept_all)
+    dispatcher_of(folder)
+    narrower = dispatcher_of(made_up_run(tmp_path, targets=["a"], seeds=[0]))
+    assert narrower.next_leg() == (None if kept_all else ("0-0-0", 4))

@@ -12,7 +12,13 @@ from orchestrator.ray_runtime import JOB_VARIABLE
 from orchestrator.settings import read_settings
 from tests.samples import write_dataset
 
-FILE = "datasets: [photos]\nencoder: small_cnn\ntrain:\n  lr: 1e-3\n  epochs: 010\nsearch:\n  ssel.heads: [2, 3]\n"
+FILE = """\
+datasets: [photos]
+encoder: small_cnn
+train:
+  lr: 1e-3
+  epochs: 010
+"""
 
 
 def plan_of(source, *overrides):
@@ -101,6 +107,13 @@ def test_rungs_follow_the_length_of_the_run():
         ("train.epochs=true", "train.epochs must be a valid integer, but is True."),
         ("train.lr=.nan", "train.lr must be a positive number"),
         ("train.lr=fast", "train.lr must be a valid number, but is 'fast'."),
+        ("train=null", "train is a section, and cannot be emptied"),
+        ("train.augment={}", "train.augment is a section"),
+        ("train.augmnt={}", "Unknown key 'train.augmnt'"),
+        ("methods=[erm+ssel,ssel]", "would train alike"),
+        ("datasets=~nobody-here/x", "There is no folder"),
+        (f"datasets={'x' * 300}", "File name too long"),
+        (f"shard_cache={os.devnull}", "shard_cache must be a folder"),
         ("train=3", "train must be a section"),
         ("train.augment.crop=0", "train.augment.crop must be above 0"),
         ("methods=[sel]", "Did you mean 'ssel'?"),

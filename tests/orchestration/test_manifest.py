@@ -38,6 +38,7 @@ def test_a_class_keeps_its_name_across_spellings_and_gaps(tmp_path):
         (["only"], "", "one domain only, as in only/flat/0.png"),
         (["a", "b"], "a", "holds flat/0.png"),
         (["a/train", "a/val", "b/train"], "", "holds a/train/flat/0.png"),
+        (["train/a", "train/b", "test/a", "test/b"], "", "holds test/a/flat/0.png"),
         (["Real World", "real_world"], "", "name the same domain"),
     ],
 )

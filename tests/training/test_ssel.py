@@ -96,15 +96,21 @@ def test_other_head_losses():
 def test_each_head_has_the_papers_size_and_its_own_start():
     heads = SSEL(SSEL.Config(heads=3), Shapes(512, 512, 7, 3)).predictor()
     assert sum(parameter.numel() for parameter in heads.parameters()) == 3 * 266_759
-    first, second, _ = heads.blocks[0].weight.chunk(3)
+    first, second, _ = heads.blocks.convolution.weight.chunk(3)
     assert not torch.equal(first, second)
 
 
 def test_a_head_depends_on_its_own_block_alone():
     heads = SSEL(SSEL.Config(head_block="conv3x3"), Shapes(4, 4, 3, 1)).predictor()
     heads(Encoded(torch.randn(5, 4, 2, 2), None)).head_logits[:, 1].square().sum().backward()
-    first, second = heads.blocks[0].weight.grad.chunk(2)
+    first, second = heads.blocks.convolution.weight.grad.chunk(2)
     assert not first.any() and second.any()
+
+
+def test_the_pointwise_block_is_a_convolution_with_batch_norm():
+    blocks, maps = SSEL(SSEL.Config(), Shapes(4, 4, 3, 1)).predictor().blocks, torch.randn(5, 4, 2, 3)
+    convolved = torch.conv2d(maps, blocks.convolution.weight[:, :, None, None])
+    torch.testing.assert_close(blocks(maps), torch.nn.BatchNorm2d(8)(convolved).relu().mean(dim=(2, 3)))
 
 
 def test_one_plain_head_is_erm():

@@ -1,0 +1,29 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator.experiment import parse_experiment
+from orchestrator.settings import read_settings
+from tests.end_to_end.commands import CHECKOUT
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (CHECKOUT / "docs" / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("number", "shown"), [pytest.param(0, "ssel.heads", marks=pytest.mark.long), (1, "1.0")]
+)
+def test_the_python_examples_run_as_scripts(number, shown, tmp_path):
+    (tmp_path / "example.py").write_text(examples("python.md", "python")[number])
+    assert shown in subprocess.check_output([sys.executable, "example.py"], cwd=tmp_path, text=True)
+
+
+def test_the_example_file_is_valid_and_every_key_is_documented(tmp_path):
+    (tmp_path / "example.yaml").write_text(examples("experiment.md", "yaml")[0])
+    resolved = parse_experiment(read_settings(tmp_path / "example.yaml")).resolved()
+    keys = read_settings(resolved | {"search": None, "compare": None}).values
+    manual = "".join(page.read_text() for page in (CHECKOUT / "docs").glob("*.md"))
+    assert len(keys) > 25 and [key for key in keys if f"`{key}`" not in manual] == []
