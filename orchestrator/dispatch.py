@@ -1,6 +1,8 @@
 """Hands out the legs that can run now, and tidies up after a bracket. It keeps no state worth saving."""
 
 from collections import Counter
+from itertools import groupby
+from operator import itemgetter
 
 from orchestrator.grid import BracketState, Grid
 
@@ -17,15 +19,29 @@ class Dispatcher:
         self.open = list(grid.brackets)
         for state in grid.brackets:
             self._close_if_done(state)
+        self.plan_waves(slots=1)
 
     def next_leg(self) -> tuple[str, int] | None:
-        """A trial and the epoch to reach. Earlier brackets go first, so few checkpoints wait on disk."""
-        for state in self.open:
-            for trial in state.trials:
-                if trial.verdict.until_epoch and trial.id not in self.running:
-                    self.running[trial.id] = state
-                    return trial.id, trial.verdict.until_epoch
+        """A trial and the epoch to reach.
+
+        Brackets go in waves of one per slot, short legs first. So a wave's long legs run side by side,
+        and few checkpoints wait on disk.
+        """
+        for _, wave in groupby(self.open, self._waves.__getitem__):
+            legs = [
+                (trial.verdict.until_epoch, trial.id, state)
+                for state in wave
+                for trial in state.trials
+                if trial.verdict.until_epoch and trial.id not in self.running
+            ]
+            if legs:
+                until_epoch, trial_id, state = min(legs, key=itemgetter(0))
+                self.running[trial_id] = state
+                return trial_id, until_epoch
         return None
+
+    def plan_waves(self, slots: int) -> None:
+        self._waves = {state: number // slots for number, state in enumerate(self.open)}
 
     def refresh(self) -> None:
         for state in set(self.running.values()):

@@ -32,6 +32,12 @@ LOOPBACK_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",  # or a head reports that reporting is off
 }
+# With no dashboard to read them, Ray's statistics only take CPU time from the trials.
+NO_STATISTICS = {
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
+}
 
 
 def in_job() -> bool:
@@ -102,7 +108,9 @@ def _embedded() -> Iterator[None]:
     with (
         # Not under TMPDIR, which may be too long for the path of a socket.
         tempfile.TemporaryDirectory(prefix="ssel-", dir="/tmp", ignore_cleanup_errors=True) as folder,
-        patch.dict(os.environ, LOOPBACK_ENVIRONMENT | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}),
+        patch.dict(
+            os.environ, LOOPBACK_ENVIRONMENT | NO_STATISTICS | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        ),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read from the environment at import
     ):
         os.environ.pop("RAY_ADDRESS", None)

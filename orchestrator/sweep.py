@@ -70,6 +70,7 @@ class _Watcher(tune.Callback):
 
 def sweep(dispatcher: Dispatcher, assignment: Assignment, on_progress: Callable[[], None]) -> None:
     placement = assignment.placement
+    dispatcher.plan_waves(placement.slots)
     actor = tune.with_parameters(LegActor, assignment=assignment)
     tuner = tune.Tuner(
         tune.with_resources(actor, _resources(placement)),

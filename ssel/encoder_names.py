@@ -3,8 +3,10 @@
 import re
 import sys
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 
 from ssel.errors import InputError, unknown
 
@@ -12,6 +14,17 @@ SMALL_CNN = "small_cnn"
 
 # timm's default weights for these names come from a newer recipe than the paper's.
 PAPER_WEIGHTS = {"resnet18": "resnet18.tv_in1k", "resnet50": "resnet50.tv_in1k"}
+
+
+def import_timm() -> ModuleType:
+    """Left alone, timm imports wandb for its own training script, which takes a second in every worker."""
+    if "timm" in sys.modules or "wandb" in sys.modules:
+        return import_module("timm")
+    sys.modules["wandb"] = None  # type: ignore[assignment]
+    try:
+        return import_module("timm")
+    finally:
+        del sys.modules["wandb"]
 
 
 @cache
@@ -23,8 +36,7 @@ def resolve_encoder(name: str, pretrained: bool) -> tuple[str, int]:
     name = PAPER_WEIGHTS.get(name, name)
     if "timm" not in sys.modules:
         refuse_misspelling(name)
-    import timm
-
+    timm = import_timm()
     architecture, _, tag = name.partition(".")
     if not timm.is_model(architecture):
         raise unknown("encoder", name, [SMALL_CNN, *timm.list_models()])

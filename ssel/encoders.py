@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ssel.encoder_names import SMALL_CNN
+from ssel.encoder_names import SMALL_CNN, import_timm
 from ssel.errors import InputError
 from ssel.hardware import Hardware
 
@@ -108,8 +108,7 @@ def _pretrained_encoder(name: str, image_size: int) -> Encoder:
 def _create(name: str, pretrained: bool, image_size: int) -> Encoder:
     if name == SMALL_CNN:
         return Encoder(SmallCNN(), image_size)
-    import timm
-
+    timm = import_timm()
     config = timm.get_pretrained_cfg(name)
     sized: dict[str, Any] = {"img_size": image_size} if config and config.fixed_input_size else {}
     try:

@@ -13,7 +13,7 @@ from ssel.encoders import Encoded, build_encoder
 from ssel.hardware import Hardware
 from ssel.store import FeatureStore
 
-NECK_WIDTH = 256
+NECK_WIDTH = 128  # a step stays in the CPU's cache; 256 validated no better on PACS
 
 
 class FrozenEncoder(nn.Module):
@@ -44,15 +44,12 @@ class FrozenEncoder(nn.Module):
 
 
 class Neck(nn.Module):
-    """Standardises features and projects them. It is linear, so ERM on it is a linear probe."""
+    """Standardises and projects features, to no fewer values than classes: ERM on it is a linear probe."""
 
-    map_width = feature_width = NECK_WIDTH
-
-    def __init__(self, input_width: int) -> None:
+    def __init__(self, input_width: int, classes: int) -> None:
         super().__init__()
-        self.layers = nn.Sequential(
-            nn.BatchNorm1d(input_width, affine=False), nn.Linear(input_width, NECK_WIDTH)
-        )
+        self.map_width = self.feature_width = width = max(NECK_WIDTH, classes)
+        self.layers = nn.Sequential(nn.BatchNorm1d(input_width, affine=False), nn.Linear(input_width, width))
 
     def forward(self, features: Tensor) -> Encoded:
         projected = self.layers(features)

@@ -89,7 +89,11 @@ class Recipe:
         self, classes: int, domains: int, hardware: Hardware, feature_width: int | None = None
     ) -> Model:
         """With `feature_width`, a neck over a frozen encoder's features takes the encoder's place."""
-        encoder = Neck(feature_width) if feature_width else build_encoder(*self.encoder_arguments, hardware)
+        encoder = (
+            Neck(feature_width, classes)
+            if feature_width
+            else build_encoder(*self.encoder_arguments, hardware)
+        )
         shapes = Shapes(encoder.map_width, encoder.feature_width, classes, domains)
         methods = [cls(config, shapes) for cls, config in self.method_configs()]
         predictor = next(filter(None, (method.predictor() for method in methods)), None)

@@ -98,6 +98,8 @@ class Blocks(nn.Module):
         """[B, D, H, W] to [B, N D]."""
         positions = (maps if self.is_pointwise else self.convolution(maps)).movedim(1, 3).flatten(0, 2)
         positions = self.norm(self.convolution(positions) if self.is_pointwise else positions).relu_()
+        if len(positions) == len(maps):
+            return positions
         return positions.unflatten(0, (len(maps), -1)).mean(dim=1)
 
 
@@ -110,17 +112,20 @@ class Heads(Predictor):
         self.config = config
         width = shapes.feature_width if config.head_block == "none" else shapes.map_width
         self.blocks = None if config.head_block == "none" else Blocks(width, config)
-        self.classifiers = nn.ModuleList(nn.Linear(width, shapes.classes) for _ in range(config.heads))
+        # Stacked, so that one product serves all heads; each is drawn as a linear layer of its own.
+        layers = [nn.Linear(width, shapes.classes) for _ in range(config.heads)]
+        self.weight = nn.Parameter(torch.stack([layer.weight.detach().T for layer in layers]))  # [N, D, C]
+        self.bias = nn.Parameter(torch.stack([layer.bias.detach()[None] for layer in layers]))  # [N, 1, C]
         first_vote = [1.0] * config.heads if isinstance(config.vote, str) else config.vote
         self.register_buffer("vote", shares(torch.tensor(first_vote, dtype=torch.float32)))
         self.register_buffer("is_focal", torch.tensor(config.focal_heads()), persistent=False)
 
     def forward(self, encoded: Encoded) -> Prediction:
-        inputs = [encoded.features] * self.config.heads
-        if self.blocks is not None:
-            inputs = list(self.blocks(encoded.feature_map).chunk(self.config.heads, dim=1))
-        outputs = [classifier(own) for classifier, own in zip(self.classifiers, inputs, strict=True)]
-        head_logits = torch.stack(outputs, dim=1).float()  # [B, N, C]
+        if self.blocks is None:
+            inputs = encoded.features.expand(self.config.heads, -1, -1)
+        else:
+            inputs = self.blocks(encoded.feature_map).unflatten(1, (self.config.heads, -1)).transpose(0, 1)
+        head_logits = torch.baddbmm(self.bias, inputs, self.weight).float().transpose(0, 1)  # [B, N, C]
         return Prediction((head_logits * self.vote[:, None]).sum(dim=1), head_logits)
 
     def loss(self, prediction: Prediction, labels: Tensor) -> tuple[Tensor, dict[str, Tensor]]:

@@ -51,3 +51,17 @@ def test_a_loser_that_a_narrower_search_selects_has_a_model_or_trains_again(tmp_
     dispatcher_of(folder)
     narrower = dispatcher_of(made_up_run(tmp_path, targets=["a"], seeds=[0]))
     assert narrower.next_leg() == (None if kept_all else ("0-0-0", 4))
+
+
+def test_a_waves_short_legs_go_before_its_long_ones_and_the_next_wave_waits(tmp_path):
+    folder = made_up_run(tmp_path, targets=["a", "b", "c"], seeds=[0], candidates=2)
+    record(folder, "0-0-0", [0.2])
+    record(folder, "0-0-1", [0.8])
+    dispatcher = dispatcher_of(folder)
+    dispatcher.plan_waves(slots=2)
+    assert [dispatcher.next_leg() for _ in range(4)] == [
+        ("1-0-0", 1),
+        ("1-0-1", 1),
+        ("0-0-1", 4),
+        ("2-0-0", 1),
+    ]

@@ -114,6 +114,7 @@ def test_ssel_loads_neither_ray_nor_wandb():
 import importlib, pkgutil, sys, ssel
 for module in pkgutil.walk_packages(ssel.__path__, "ssel."):
     importlib.import_module(module.name)
+ssel.Recipe(encoder="resnet18").image_size
 print(*[name for name in ("torch", "ray", "wandb", "orchestrator") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["torch"]

@@ -42,8 +42,7 @@ def test_worked_losses_weights_and_gradient():
 def test_worked_vote_and_prediction():
     _, _, logged, network = one_step()
     assert tuple(logged["vote_weight"].tolist()) == near(0.327755, 0.672245)
-    for classifier, logits in zip(network.predictor.classifiers, HEAD_LOGITS[0], strict=True):
-        classifier.bias.data.copy_(logits)
+    network.predictor.bias.data.copy_(HEAD_LOGITS[0, :, None])
     voted = network.predictor(Encoded(None, torch.zeros(1, 3, dtype=torch.float64))).logits
     assert tuple(voted[0].tolist()) == near(1.327755, 0, -0.327755)
 
