@@ -80,16 +80,12 @@ def replay(title: str, out: Path) -> None:
 
 
 def pruning(data: Path, scratch: Path) -> None:
-    fine_tuned = {
-        "datasets": subset(data, scratch / "data", per_class=25),
-        "seeds": 2,
-        "train.image_size": 64,
+    small = {
+        "datasets": subset(data, scratch / "data", per_class=50),
+        "encoder": "small_cnn",
+        "train.image_size": 32,
     }
-    fine_tuned |= {"train.steps_per_epoch": 3}
-    recorded = {
-        "frozen DINOv2-S": FROZEN | {"datasets": data, "seeds": 3},
-        "fine-tuned ResNet-18": fine_tuned,
-    }
+    recorded = {"frozen DINOv2-S": FROZEN | {"datasets": data}, "small_cnn from scratch": small}
     for title, settings in recorded.items():
-        ssel("run", settings | {"asha": False, "wandb": False}, "--out", scratch / title)
+        ssel("run", settings | {"seeds": 3, "asha": False, "wandb": False}, "--out", scratch / title)
         replay(title, scratch / title)
