@@ -21,7 +21,7 @@ from ssel.images import decode
 from ssel.store import ImageStore
 
 ON_GPU = torch.cuda.is_available()
-EPOCHS, STEPS = (5, 100) if ON_GPU else (4, 2)
+EPOCHS, STEPS = (5, 100) if ON_GPU else (13, 1)
 IMAGES_PER_DOMAIN = 2000 if ON_GPU else 70
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
@@ -72,7 +72,9 @@ def time_tuned(data: Path, encoder: str, variant: str) -> dict[str, Any]:
     seconds = ssel.fit(sources, recipe, hardware=hardware, on_epoch=time_bare_passes).progress.train_seconds
     return hardware.describe() | {
         "rate": steady([STEPS * count / own for own in seconds]),
-        "bare": steady(bare_rates),
+        "of_bare": steady(
+            [STEPS * count / own / bare for own, bare in zip(seconds, bare_rates, strict=True)]
+        ),
         "gpu_gib": torch.cuda.max_memory_allocated() / 2**30 if ON_GPU else 0.0,
     }
 
@@ -82,7 +84,13 @@ def _domains(data: Path) -> list[Path]:
 
 
 def step(data: Path, encoder: str = "resnet18") -> None:
-    options = {"encoder": encoder, "scratch": True, "speed_only": True, "epochs": 3, "steps_per_epoch": STEPS}
+    options = {
+        "encoder": encoder,
+        "scratch": True,
+        "speed_only": True,
+        "epochs": 3 if ON_GPU else 5,
+        "steps_per_epoch": STEPS,
+    }
     baselines = {"baseline": None} | (
         {} if ON_GPU else {"baseline, keeping freed memory": os.environ | KEEP_FREED_MEMORY}
     )
@@ -99,7 +107,7 @@ def step(data: Path, encoder: str = "resnet18") -> None:
         name = f"ssel.fit, {own['precision']}" + (
             f", {variant}, {own['gpu_gib']:.1f} GiB of GPU" if ON_GPU else ""
         )
-        share = f"{own['rate'] / own['bare']:.0%}"
+        share = f"{own['of_bare']:.0%}"
         rows.append(
             {"path": name, "images/s": own["rate"], "of the bare pass": share, "peak GiB": run.peak_gib}
         )

@@ -9,6 +9,8 @@ import threading
 import traceback
 from pathlib import Path
 
+import psutil
+
 from orchestrator.console import say
 from orchestrator.grid import BracketState, Grid, TrialState
 from orchestrator.progress import progress
@@ -82,20 +84,17 @@ def upload(folder: RunFolder) -> None:
     say(f"W&B: project {grid.run.wandb['project']} is up to date.")
 
 
-def follow(folder: RunFolder, run_ended: threading.Event) -> str:
+def follow(folder: RunFolder, run_ended: threading.Event, offline_because: str | None) -> str:
     """Returns a line for the user."""
     grid = Grid(folder, folder.read())
-    later = f"`ssel sync {shlex.quote(str(folder.path))}` uploads the runs."
-    try:
-        if not is_logged_in():
-            _follow(Mirror(grid, "offline"), run_ended)
-            return f"W&B is offline. After `wandb login`, {later}"
+    if offline_because is None and is_logged_in():
         _follow(Mirror(grid, "online"), run_ended)
-    except SERVER_ERRORS as error:
-        traceback.print_exc()
-        _follow(Mirror(grid, "offline"), run_ended)
-        return f"W&B went offline ({str(error).splitlines()[0][:200]}). {later}"
-    return f"W&B: logged to project {grid.run.wandb['project']}."
+        return f"W&B: logged to project {grid.run.wandb['project']}."
+    _follow(Mirror(grid, "offline"), run_ended)
+    later = f"`ssel sync {shlex.quote(str(folder.path))}` uploads the runs."
+    if offline_because is None:
+        return f"W&B is offline. After `wandb login`, {later}"
+    return f"W&B went offline ({offline_because}). {later}"
 
 
 def _follow(mirror: Mirror, run_ended: threading.Event) -> None:
@@ -108,16 +107,26 @@ def _follow(mirror: Mirror, run_ended: threading.Event) -> None:
         waiting = [] if is_last else [state for state in waiting if not state.is_closed]
 
 
-def _main() -> None:
-    run_ended = threading.Event()
+def _main(folder: str, offline_because: str | None = None) -> None:
+    run_ended, environment = threading.Event(), dict(os.environ)
 
     def wait_for_driver() -> None:
         os.read(sys.stdin.fileno(), 1)
         run_ended.set()
 
     threading.Thread(target=wait_for_driver, daemon=True).start()
-    print(follow(RunFolder(Path(sys.argv[1])), run_ended), flush=True)
+    try:
+        print(follow(RunFolder(Path(folder)), run_ended, offline_because), flush=True)
+    except SERVER_ERRORS as error:
+        if offline_because is not None:
+            raise
+        traceback.print_exc()
+        # W&B's service process keeps the stuck runs' ids in use, so start afresh without it.
+        for service in psutil.Process().children(recursive=True):
+            service.kill()
+        reason = str(error).partition("\n")[0][:200]
+        os.execve(sys.executable, [*sys.orig_argv, reason], environment | {"WANDB_MODE": "offline"})
 
 
 if __name__ == "__main__":
-    _main()
+    _main(*sys.argv[1:])

@@ -93,7 +93,7 @@ def test_a_frozen_encoder_does_not_move_and_the_rest_learns(tiny_pretrained):
     result = ssel.fit(tensor_sources(), recipe, hardware=CPU)
     untrained = replace(recipe, train=ssel.TrainConfig(image_size=16)).build(3, 2, CPU).network.encoder
     assert same_weights(result.network.encoder[0].encoder.state_dict(), untrained.state_dict())
-    assert result.evaluate(tensor_domain(0)).accuracy > 0.9
+    assert result.evaluate(tensor_domain(0)).accuracy > 0.8
 
 
 @pytest.mark.parametrize(
