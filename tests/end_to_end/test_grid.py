@@ -181,7 +181,8 @@ def test_a_diverging_two_worker_trial_fails_alone(tmp_path):
     assert sorted(results(tmp_path / "out").status) == ["failed", "finished"]
 
 
-def test_a_frozen_encoders_features_are_computed_once(tiny_pretrained, tmp_path):
+@pytest.mark.parametrize("later_methods", [[], pytest.param(["erm"], marks=pytest.mark.long)])
+def test_a_frozen_encoders_features_are_computed_once(tiny_pretrained, later_methods, tmp_path):
     write_dataset(tmp_path / "data")
     train = TINY["train"] | {"freeze_encoder": True}
     experiment = write_experiment(
@@ -191,10 +192,12 @@ def test_a_frozen_encoders_features_are_computed_once(tiny_pretrained, tmp_path)
     assert check_complete_run(tmp_path / "out").val_acc.max() > 0.9
     cached = {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").glob("*/*")}
     assert sorted(path.suffix for path in cached) == [".parquet"] * 3 + [".safetensors"] * 3
-    ssel("run", experiment, "wandb=false", "methods=[erm]", "--out", tmp_path / "other")
-    assert {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").glob("*/*")} == cached
+    for method in later_methods:
+        ssel("run", experiment, "wandb=false", f"methods={method}", "--out", tmp_path / method)
+        assert {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").glob("*/*")} == cached
 
 
+@pytest.mark.long
 def test_a_gpu_that_the_cluster_lacks_is_an_error(finished_run, tmp_path):
     result = ssel(
         "run", finished_run.experiment, "gpus=1", "--out", tmp_path, expect=2, CUDA_VISIBLE_DEVICES=""
