@@ -10,7 +10,7 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -115,6 +115,7 @@ def _embedded() -> Iterator[None]:
     ):
         os.environ.pop("RAY_ADDRESS", None)
         AuthenticationTokenLoader.instance().reset_cache()
+        others, services = set(psutil.Process().children()), set()
         try:
             with patch.dict(os.environ, private_home(Path(folder))):
                 _init(
@@ -127,9 +128,15 @@ def _embedded() -> Iterator[None]:
                     runtime_env={"env_vars": {"HOME": user_home}},
                     _temp_dir=folder,
                 )
+            services = set(psutil.Process().children()) - others
             yield
         finally:
+            # Train's controller can outlive its node.
+            workers = [own for service in services if service.is_running() for own in service.children(True)]
             ray.shutdown()
+            for worker in workers:
+                with suppress(psutil.NoSuchProcess):
+                    worker.kill()
             AuthenticationTokenLoader.instance().reset_cache()
 
 

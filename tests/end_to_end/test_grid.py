@@ -119,7 +119,9 @@ def epochs_done(out):
 
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
-    experiment = long_experiment(tmp_path_factory.mktemp("undisturbed"))
+    # Long enough that no trial can finish between a signal and the end of its worker.
+    train = TINY["train"] | {"epochs": 24, "steps_per_epoch": 60}
+    experiment = long_experiment(tmp_path_factory.mktemp("undisturbed"), train=train)
     ssel("run", experiment, "--out", experiment.parent / "out")
     return experiment, results(experiment.parent / "out").drop(columns="seconds")
 
@@ -165,9 +167,11 @@ def test_two_workers_train_through_ray_train_on_loopback(tmp_path):
     out, experiment = tmp_path / "out", long_experiment(tmp_path, workers=2, wandb=False)
     driver = start_ssel("run", experiment, "--out", out)
     wait_for(lambda: epochs_done(out) or driver.poll() is not None)
-    assert listening_hosts(psutil.Process(driver.pid).children(recursive=True)) <= {"127.0.0.1", "::1"}
+    processes = psutil.Process(driver.pid).children(recursive=True)
+    assert listening_hosts(processes) <= {"127.0.0.1", "::1"}
     output = driver.communicate(timeout=180)[0]
     assert driver.returncode == 0, output
+    wait_for(lambda: not still_running(processes), timeout_s=20)
     (row,) = check_complete_run(out).query("selected").itertuples()
     record = json.loads((out / "trials" / row.trial / "trial.json").read_text())
     assert (record["runtime"]["workers"], record["images"], row.n_test) == (2, 6 * 60 * 12, 30)
