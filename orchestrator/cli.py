@@ -7,14 +7,16 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.console import say
-from orchestrator.settings import user_path
+from orchestrator.storage import Remote, user_location
 from ssel.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator.records import RunFolder
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -25,13 +27,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+data = typer.Typer(help="Check or prepare a dataset.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(data, name="data")
 
 Experiment = Annotated[str, typer.Argument(help="A YAML file, or a preset: demo, full_grid.")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]", help="As in train.epochs=2.")
 ]
 Address = Annotated[str | None, typer.Option(help="Join this Ray cluster: host:port or auto.")]
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a run.")]
+Dataset = Annotated[str, typer.Argument(help="A known name, a path, or an experiment file.")]
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="The --out of a run.")]
 
 
 @app.callback()
@@ -52,7 +57,7 @@ def _exit_statuses() -> Iterator[None]:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(BAD_INPUT) from None
     except OSError as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(f"Error: {getattr(error, 'cause', error)}", err=True)  # Ray wraps a task's error
         is_bad_path = error.errno in (errno.ENAMETOOLONG, errno.EACCES, errno.ELOOP, errno.EROFS)
         raise typer.Exit(BAD_INPUT if is_bad_path else FAILED) from None
     except KeyboardInterrupt:
@@ -73,7 +78,7 @@ def run(
         from orchestrator.driver import plan_run, run_experiment
 
         if dry_run:
-            plan_run(experiment, overrides or [], out, need_data=False)
+            plan_run(experiment, overrides or [], out, address, need_data=False)
         elif (run_experiment(experiment, overrides or [], out, address)["status"] == "failed").any():
             raise typer.Exit(FAILED)
 
@@ -92,12 +97,12 @@ def estimate(experiment: Experiment, overrides: Overrides = None, address: Addre
 def status(folder: Folder) -> None:
     """Show a run's progress, failures and table so far."""
     with _exit_statuses():
+        from orchestrator import claim
         from orchestrator.grid import Grid
-        from orchestrator.records import RunFolder
         from orchestrator.table import table_lines
 
-        run_folder = RunFolder(user_path(folder).resolve())
-        is_live = run_folder.is_live()
+        run_folder = _run_folder(folder)
+        is_live = claim.is_live(run_folder.path)
         if is_live and not run_folder.record.exists():
             return say("Running: preparing the data.")
         grid = Grid(run_folder, run_folder.read())
@@ -117,10 +122,35 @@ def sync(folder: Folder) -> None:
     """Upload a run's records to Weights & Biases."""
     with _exit_statuses():
         from orchestrator.mirror import UploadError, upload
-        from orchestrator.records import RunFolder
 
         try:
-            upload(RunFolder(user_path(folder).resolve()))
+            upload(_run_folder(folder))
         except UploadError as error:
             typer.echo(f"Error: {error}", err=True)
             raise typer.Exit(FAILED) from None
+
+
+@data.command("check")
+def check_data(dataset: Dataset, overrides: Overrides = None) -> None:
+    """Count images, and find unreadable files, duplicates and gaps."""
+    with _exit_statuses():
+        from orchestrator.data.commands import check
+
+        check(dataset, overrides or [])
+
+
+@data.command("prepare")
+def prepare_data(dataset: Dataset, overrides: Overrides = None, address: Address = None) -> None:
+    """Download a known dataset if it is missing, and write the shards."""
+    with _exit_statuses():
+        from orchestrator.data.commands import prepare
+
+        prepare(dataset, overrides or [], address)
+
+
+def _run_folder(text: str) -> "RunFolder":
+    from orchestrator.records import RunFolder
+
+    if isinstance(path := user_location("DIR", text), Remote):
+        path.check_bucket()
+    return RunFolder(path)

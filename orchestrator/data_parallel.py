@@ -44,7 +44,7 @@ class Team:
             _serve,
             train_loop_config={"mailbox": self.mailbox},
             torch_config=(_LoopbackConfig if on_loopback else TorchConfig)(
-                backend="nccl" if on_gpu else "gloo"
+                backend="nccl" if placement.uses_cuda else "gloo"
             ),
             scaling_config=ScalingConfig(
                 num_workers=placement.workers, use_gpu=on_gpu, resources_per_worker={"CPU": placement.threads}
@@ -76,9 +76,17 @@ class Team:
     def _raise_failure(self) -> None:
         error = self.training.exception()
         failures = list(error.worker_failures.values()) if isinstance(error, WorkerGroupError) else []
-        if not failures or any(hasattr(failure, "health_check_failure") for failure in failures):
+        own = [failure for failure in failures if not _is_echo(failure)]
+        if not own or any(hasattr(failure, "health_check_failure") for failure in failures):
             raise WorkerLostError(str(error)) from error
-        raise failures[0] from error
+        raise own[0] from error
+
+
+def _is_echo(failure: Exception) -> bool:
+    """A worker whose partner has gone fails in its next collective, often before Train sees the cause."""
+    return isinstance(failure, dist.DistError) or (
+        isinstance(failure, RuntimeError) and "gloo" in str(failure).lower()
+    )
 
 
 def _serve(config: dict[str, Any]) -> None:

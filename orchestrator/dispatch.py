@@ -1,67 +1,94 @@
 """Hands out the legs that can run now, and tidies up after a bracket. It keeps no state worth saving."""
 
-from collections import Counter
+from collections.abc import Iterator
 from itertools import groupby
-from operator import itemgetter
 
-from orchestrator.grid import BracketState, Grid
-
-RESTARTS = 3  # of one trial in one command, after its process died
+from orchestrator.faults import RESTARTS, CommonFault, Restarts
+from orchestrator.grid import BracketState, Grid, TrialState
+from orchestrator.records import write_text
+from orchestrator.storage import children, each
 
 
 class Dispatcher:
     def __init__(self, grid: Grid, keep_all_models: bool) -> None:
         self.grid, self.keep_all_models = grid, keep_all_models
         self.running: dict[str, BracketState] = {}  # by trial
-        self.deaths: Counter[str] = Counter()
-        for state in grid.brackets:
-            self._forget_failures(state)
-        self.open = list(grid.brackets)
-        for state in grid.brackets:
-            self._close_if_done(state)
-        self.plan_waves(slots=1)
+        self.changed: set[BracketState] = set()  # since someone last emptied this
+        self.deaths, self.storage_faults, self.fault = Restarts(), Restarts(), CommonFault()
+        self.stopped_because: str | None = None
+        each(self._forget_failures, grid.brackets, grid.folder.path)
+        are_closed = each(self._tidy_if_done, grid.brackets, grid.folder.path)
+        still_open = [
+            state for state, is_closed in zip(grid.brackets, are_closed, strict=True) if not is_closed
+        ]
+        self.open = {state: place for place, state in enumerate(still_open)}
 
-    def next_leg(self) -> tuple[str, int] | None:
+    def next_leg(self, slots: int) -> tuple[str, int] | None:
         """A trial and the epoch to reach.
 
         Brackets go in waves of one per slot, short legs first. So a wave's long legs run side by side,
         and few checkpoints wait on disk.
         """
-        for _, wave in groupby(self.open, self._waves.__getitem__):
+        is_probing = self.fault.is_suspected
+        for _, wave in groupby(self.open, lambda state: is_probing or self.open[state] // slots):
             legs = [
-                (trial.verdict.until_epoch, trial.id, state)
+                (-self.fault.novelty(trial) * is_probing, trial.verdict.until_epoch, trial.id, state)
                 for state in wave
                 for trial in state.trials
                 if trial.verdict.until_epoch and trial.id not in self.running
             ]
             if legs:
-                until_epoch, trial_id, state = min(legs, key=itemgetter(0))
+                _, until_epoch, trial_id, state = min(legs, key=lambda leg: leg[:2])
                 self.running[trial_id] = state
                 return trial_id, until_epoch
         return None
 
-    def plan_waves(self, slots: int) -> None:
-        self._waves = {state: number // slots for number, state in enumerate(self.open)}
-
     def refresh(self) -> None:
-        for state in set(self.running.values()):
-            state.refresh()
+        each(self._refresh, set(self.running.values()), self.grid.folder.path)
 
     def leg_ended(self, trial_id: str, error: str | None = None, traceback: str = "") -> None:
         state, folder = self.running.pop(trial_id), self.grid.folder.trial(trial_id)
         if error is not None:
+            write_text(folder.traceback, traceback)
             folder.write(folder.read().model_copy(update={"error": error}))
-            folder.traceback.write_text(traceback, encoding="utf-8", errors="backslashreplace")
-        state.refresh()
-        self._close_if_done(state)
+        self._refresh(state)
+        self.changed.add(state)
+        if self._tidy_if_done(state):
+            del self.open[state]
+        if error is not None:
+            self.fault.add(next(trial for trial in state.trials if trial.id == trial_id), error)
+            if any(self._unfinished()) and self.fault.is_shown(self._unfinished()):
+                self.stopped_because = f"Every trial fails the same way: {error}"
 
-    def leg_died(self, trial_id: str, traceback: str) -> None:
-        self.deaths[trial_id] += 1
-        if self.deaths[trial_id] <= RESTARTS:
+    def leg_died(self, trial_id: str, how: str, traceback: str, lost_nodes: int = 0) -> None:
+        if self.deaths.may_restart(trial_id, self._epochs(trial_id), lost_nodes):
             self.leg_ended(trial_id)
         else:
-            error = f"Its process died {self.deaths[trial_id]} times, most likely for lack of memory."
-            self.leg_ended(trial_id, error, traceback)
+            self.leg_ended(trial_id, f"Its process died {RESTARTS + 1} times in one epoch. {how}", traceback)
+
+    def storage_failed(self, trial_id: str, reason: str) -> None:
+        """Never the trial's fault: failing it would hand its place to a worse candidate."""
+        if not self.storage_faults.may_restart(trial_id, self._epochs(trial_id), 0):
+            raise OSError(reason)
+        self.leg_ended(trial_id)
+
+    def _epochs(self, trial_id: str) -> int:
+        return len(self.grid.folder.trial(trial_id).read().val_curve)
+
+    def _unfinished(self) -> Iterator[TrialState]:
+        return (
+            trial
+            for state in self.open
+            for trial in state.trials
+            if trial.verdict.status in ("pending", "pruned")
+        )
+
+    def _refresh(self, state: BracketState) -> None:
+        before = state.images_done
+        state.refresh()
+        if state.images_done != before:
+            self.changed.add(state)
+            self.fault.clear()
 
     def _forget_failures(self, state: BracketState) -> None:
         for trial in [trial for trial in state.trials if trial.record.error is not None]:
@@ -70,24 +97,24 @@ class Dispatcher:
             folder.traceback.unlink(missing_ok=True)
             state.refresh()
 
-    def _close_if_done(self, state: BracketState) -> None:
+    def _tidy_if_done(self, state: BracketState) -> bool:
         # Pruned checkpoints stay until now, in case the bracket must fall back on them.
         if not state.is_closed or state in self.running.values():
-            return
-        for trial in state.trials:
-            folder = self.grid.folder.trial(trial.id)
-            if trial.verdict.selected and not (folder.model.exists() or folder.keep_model.exists()):
+            return False
+        folders = [self.grid.folder.trial(trial.id) for trial in state.trials]
+        listings = [children(folder.path) for folder in folders]
+        for trial, folder, files in zip(state.trials, folders, listings, strict=True):
+            if trial.verdict.selected and not files.keys() & {folder.model.name, folder.keep_model.name}:
                 # It lost in a wider search, and its model went. A selected trial must have one.
                 folder.write(trial.record.model_copy(update={"scores": {}}))
                 state.refresh()
-                self._close_if_done(state)
-                return
-        self.open.remove(state)
-        for trial in state.trials:
-            folder = self.grid.folder.trial(trial.id)
-            if trial.verdict.status != "failed":
+                return self._tidy_if_done(state)
+        for trial, folder, files in zip(state.trials, folders, listings, strict=True):
+            if folder.checkpoint.name in files and trial.verdict.status != "failed":
                 folder.checkpoint.unlink(missing_ok=True)
-            if trial.verdict.selected or (self.keep_all_models and folder.model.exists()):
-                folder.keep_model.touch()
-            elif not folder.keep_model.exists():
-                folder.model.unlink(missing_ok=True)
+            if folder.model.name in files and folder.keep_model.name not in files:
+                if trial.verdict.selected or self.keep_all_models:
+                    write_text(folder.keep_model, "")
+                else:
+                    folder.model.unlink(missing_ok=True)
+        return True

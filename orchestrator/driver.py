@@ -2,21 +2,27 @@
 
 import time
 import uuid
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator import ray_runtime
+from orchestrator.claim import Claim, claimed
 from orchestrator.console import say
 from orchestrator.dispatch import Dispatcher
 from orchestrator.experiment import WandbConfig, parse_experiment
-from orchestrator.grid import Grid
-from orchestrator.placement import Placement, cluster_nodes, place_plan
+from orchestrator.grid import BracketState, Grid
+from orchestrator.nodes import node_count
+from orchestrator.placement import Placement, place_plan
 from orchestrator.plan import Plan, make_plan
 from orchestrator.progress import progress
 from orchestrator.records import RunFolder, RunRecord, write_record
 from orchestrator.results import result_rows, write_results
-from orchestrator.settings import Overrides, Source, read_settings, require_folder, user_path
+from orchestrator.settings import Overrides, Source, read_settings, user_path
+from orchestrator.storage import Remote, StorageError, node_cache, require_folder, user_location
 from orchestrator.table import table_lines
 from orchestrator.tracking import mirroring
 from orchestrator.versions import package_versions
@@ -25,18 +31,26 @@ from ssel.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from orchestrator.data.shards import Shard
     from orchestrator.trial_spec import Trials
 
 RESULTS_EVERY_S = 30
 
 
 def plan_run(
-    source: Source, overrides: Overrides, out: str | Path | None, *, need_data: bool
+    source: Source, overrides: Overrides, out: str | Path | None, address: str | None, *, need_data: bool
 ) -> tuple[Plan, RunFolder]:
     experiment = parse_experiment(read_settings(source, overrides))
     folder = _run_folder(out or f"~/ssel-runs/{experiment.settings.name}")
-    plan = make_plan(experiment, need_data=need_data)
-    for line in [f"Results: {folder.path}", *plan.describe()]:
+    # A cluster that needs a bucket for its results has no shared disk for the shards either.
+    in_bucket = isinstance(folder.path, Remote) and (address or ray_runtime.in_job())
+    plan = make_plan(
+        experiment,
+        need_data=need_data,
+        default_cache=folder.path / "shards" if in_bucket else None,
+        announce=f"Results: {folder.path}",
+    )
+    for line in plan.describe():
         say(line)
     return plan, folder
 
@@ -44,9 +58,9 @@ def plan_run(
 def run_experiment(
     source: Source, overrides: Overrides, out: str | Path | None, address: str | None
 ) -> "pd.DataFrame":
-    plan, folder = plan_run(source, overrides, out, need_data=True)
-    with folder.claimed():
-        grid = _run(plan, folder, address)
+    plan, folder = plan_run(source, overrides, out, address, need_data=True)
+    with claimed(folder.path) as claim:
+        grid = _run(plan, claim, address)
     for line in [grid.counts(), *table_lines(grid)]:
         say(line)
 
@@ -56,14 +70,11 @@ def run_experiment(
 
 
 def _run_folder(out: str | Path) -> RunFolder:
-    if "://" in str(out):
-        raise InputError(f"--out must be a path on this machine or a mounted disk, but is {out}.")
-    path = user_path(out)
-    if ray_runtime.in_uploaded_job() and not path.is_absolute():
+    folder = RunFolder(user_location("--out", out))
+    if ray_runtime.in_uploaded_job() and isinstance(folder.path, Path) and not user_path(out).is_absolute():
         raise InputError(
             f"--out {out} is inside the job's uploaded folder, which Ray deletes. Make it absolute."
         )
-    folder = RunFolder(path.resolve())
     require_folder("--out", folder.path)
     if folder.record.exists():
         folder.read()
@@ -76,27 +87,56 @@ def _run_folder(out: str | Path) -> RunFolder:
     return folder
 
 
-def _run(plan: Plan, folder: RunFolder, address: str | None) -> Grid:
-    config = plan.experiment.grid
-    plan.fetch_weights()
-    with ray_runtime.connected(address):
-        from orchestrator.trial_spec import specify_trials
+def _run(plan: Plan, claim: Claim, address: str | None) -> Grid:
+    from orchestrator.cluster import Cluster
+    from orchestrator.trial_spec import specify_trials
 
-        placement = place_plan(plan)
-        trials = specify_trials(plan)
+    config, folder = plan.experiment.grid, RunFolder(claim.folder)
+    plan.fetch_weights()
+    with Cluster(address, {"--out": folder.path, "shard_cache": plan.shard_cache}) as cluster:
+
+        @cache
+        def placed() -> Placement:
+            """Whatever the cluster cannot do shows before the first image is decoded."""
+            cluster.connect()
+            placement = place_plan(plan)
+            cluster.require_shared(plan.weight_files)
+            return placement
+
+        def decode(shards: Sequence["Shard"]) -> None:
+            placed()
+            cluster.decode(shards)
+
+        trials = specify_trials(plan, decode)
         grid = Grid(folder, _run_record(plan, folder, trials))
         dispatcher = Dispatcher(grid, config.keep_models == "all")
+        placement = placed() if dispatcher.open else None
         grid.run.images_at_start = grid.images_done
         write_record(folder.record, grid.run)
         write_results(grid)
-        with mirroring(folder, enabled=config.tracking is not None):
-            try:
-                if dispatcher.open:
-                    _train(plan, dispatcher, trials, placement)
-            finally:
-                dispatcher.refresh()
-                write_results(grid)
+        with mirroring(grid, enabled=config.tracking is not None) as tell_mirror:
+            if placement:
+                try:
+                    _train(plan, dispatcher, trials, placement, claim, tell_mirror)
+                except StorageError:
+                    raise
+                except BaseException as error:
+                    with suppress(OSError):
+                        _conclude(
+                            dispatcher, claim, str(error) if isinstance(error, OSError | InputError) else None
+                        )
+                    raise
+                _conclude(dispatcher, claim, dispatcher.stopped_because)
     return grid
+
+
+def _conclude(dispatcher: Dispatcher, claim: Claim, stopped_because: str | None) -> None:
+    claim.check()
+    dispatcher.refresh()
+    write_results(grid := dispatcher.grid)
+    if stopped_because:
+        grid.run.stopped_because = stopped_because
+        write_record(grid.folder.record, grid.run)
 
 
 def _run_record(plan: Plan, folder: RunFolder, trials: "Trials") -> RunRecord:
@@ -104,28 +144,36 @@ def _run_record(plan: Plan, folder: RunFolder, trials: "Trials") -> RunRecord:
     return RunRecord(
         uid=folder.read().uid if folder.record.exists() else uuid.uuid4().hex[:8],
         name=experiment.settings.name,
-        experiment=experiment.resolved(),
+        experiment=experiment.resolved() | {"shard_cache": str(plan.shard_cache)},
         versions=package_versions(),
         datasets=trials.datasets,
+        benchmarks={part.dataset.name: own.name for part in plan.datasets if (own := part.dataset.benchmark)},
         brackets=trials.brackets,
         wandb=asdict(config.tracking or WandbConfig()),
     )
 
 
-def _train(plan: Plan, dispatcher: Dispatcher, trials: "Trials", placement: Placement) -> None:
+def _train(
+    plan: Plan,
+    dispatcher: Dispatcher,
+    trials: "Trials",
+    placement: Placement,
+    claim: Claim,
+    tell_mirror: Callable[[Iterable[BracketState]], None],
+) -> None:
+    from orchestrator.data.node_store import fill_stores
     from orchestrator.features import write_missing_features
     from orchestrator.leg_actor import Assignment
-    from orchestrator.node_store import fill_stores
     from orchestrator.probe import share_gpus
     from orchestrator.sweep import sweep
 
     grid, precision = dispatcher.grid, plan.experiment.grid.precision
     specs = [trials.specs[trial.id] for state in dispatcher.open for trial in state.trials]
     write_missing_features([spec for spec in specs if spec.recipe.train.freeze_encoder], placement, precision)
-    if sum(node.count for node in cluster_nodes()) == 1:
+    if node_count() == 1:
         # The workers that decoded the images are still warm, and no trial has to wait for another.
         fill_stores(
-            own for spec in specs if not spec.recipe.train.freeze_encoder for own in spec.domains.values()
+            {own for spec in specs if not spec.recipe.train.freeze_encoder for own in spec.domains.values()}
         )
     placement = share_gpus(plan, placement)
     say(str(placement))
@@ -138,9 +186,12 @@ def _train(plan: Plan, dispatcher: Dispatcher, trials: "Trials", placement: Plac
         def on_progress() -> None:
             nonlocal results_due
             report(grid.share_done, f"{grid.counts()}; {grid.time_left()}")
+            tell_mirror(dispatcher.changed)
+            dispatcher.changed.clear()
             if time.monotonic() >= results_due:
+                claim.check()
                 write_results(grid)
                 results_due = time.monotonic() + RESULTS_EVERY_S
 
-        scratch = grid.folder.path / f".ray-{grid.run.uid}"
-        sweep(dispatcher, Assignment(trials.specs, grid.folder, placement, precision, scratch), on_progress)
+        scratch = node_cache() / "scratch" / claim.token
+        sweep(dispatcher, Assignment(trials.specs, claim, placement, precision, scratch), on_progress)

@@ -11,16 +11,18 @@ from orchestrator import ray_runtime
 from orchestrator.asha import planned_epochs
 from orchestrator.console import say
 from orchestrator.experiment import parse_experiment
-from orchestrator.placement import Placement, cluster_nodes, place_plan, worker_bytes
+from orchestrator.leg import FEATURE_SAMPLE
+from orchestrator.nodes import node_count
+from orchestrator.placement import Placement, place_plan, worker_bytes
 from orchestrator.plan import Plan, Workload, make_plan, workload
 from orchestrator.settings import Overrides, Source, read_settings
+from orchestrator.storage import children
 from ssel.domain import VALIDATION_SHARE
-from ssel.encoders import weights_identity
 from ssel.timing import Timing
 
 BUDGET_S = 6.0  # of timed steps for each workload
 CHECKPOINT_MODELS = 3  # weights, momentum and the best epoch's weights
-OUTPUT_BYTES_PER_DOMAIN = 256 * 512 * 4  # the sample of features, which outweighs the logits
+OUTPUT_BYTES_PER_DOMAIN = FEATURE_SAMPLE * 512 * 4  # the sample of features, which outweighs the logits
 WRITE_BYTES_PER_S = 150e6  # through a shard into the node's store
 
 
@@ -43,13 +45,12 @@ def estimate_experiment(source: Source, overrides: Overrides, address: str | Non
         start_up_s = 2 * (time.monotonic() - started)
         placement = share_gpus(plan, placement)
         say(str(placement))
-        trials = sum(len(row.candidates) for _, _, row, _ in plan.brackets())
-        nodes = sum(node.count for node in cluster_nodes())
-        on_one_node = math.ceil(min(placement.slots, trials) * placement.workers / nodes)
+        workers = min(placement.slots, plan.trials) * placement.workers
+        on_one_node = math.ceil(workers / node_count())
         timings = time_workloads(plan, placement, on_one_node, BUDGET_S, rank=0.5)
 
     for (encoder, frozen, images), timing in timings.items():
-        name = f"{'frozen ' * frozen}{encoder[0]} at {encoder[2]} px"
+        name = f"{'frozen ' * frozen}{encoder.name} at {encoder.image_size} px"
         say(f"{name}: {images / timing.step_s:,.0f} training images/s for each trial")
     preparing = _preparation(plan, placement, timings)
     warm_up_s = sum(timing.warm_up_s for timing in timings.values())
@@ -61,7 +62,7 @@ def estimate_experiment(source: Source, overrides: Overrides, address: str | Non
         peak = max(timing.device_bytes for timing in timings.values())
         say(f"Memory: {decimal(peak)} of GPU memory for each worker, and the dataset if it fits")
     else:
-        each, workers = worker_bytes(plan), min(placement.slots, trials) * placement.workers
+        each = worker_bytes(plan)
         say(f"Memory: up to {decimal(each)} for each worker, {decimal(each * workers)} in all")
 
 
@@ -69,11 +70,11 @@ def training_seconds(plan: Plan, slots: int, timings: dict[Workload, Timing]) ->
     """Short legs fill all slots evenly. The survivors' long legs go in waves, the last perhaps half empty."""
     short_s, short_legs, long_legs = 0.0, 0, []
     for part, target, row, _ in plan.brackets():
-        sizes, epoch_s, end_s, leg_s = part.source_sizes(target), [], [], []
-        validated = VALIDATION_SHARE * sum(sizes)
+        epoch_s, end_s, leg_s = [], [], []
+        validated = VALIDATION_SHARE * part.source_images(target)
         for candidate in row.candidates:
-            timing = timings[workload(candidate.recipe, len(sizes))]
-            steps = candidate.recipe.train.epoch_steps(round(sum(sizes) - validated), len(sizes))
+            timing = timings[workload(candidate.recipe, part.source_count)]
+            steps = part.epoch_steps(candidate.recipe, target)
             evaluation_s = timing.evaluation_s / plan.experiment.grid.workers
             epoch_s.append(steps * timing.step_s + validated * evaluation_s + timing.epoch_s)
             end_s.append((validated + part.size(target)) * evaluation_s)
@@ -92,30 +93,25 @@ def training_seconds(plan: Plan, slots: int, timings: dict[Workload, Timing]) ->
 
 def _preparation(plan: Plan, placement: Placement, timings: dict[Workload, Timing]) -> Costs:
     """What the caches lack."""
-    from orchestrator.features import features_path
-    from orchestrator.prepare import distinct_files, hash_files
+    from orchestrator.data.digests import hash_files
+    from orchestrator.data.prepare import domain_shards
+    from orchestrator.features import lacking_features
     from orchestrator.probe import FEATURE_BYTES, take_sample
-    from orchestrator.shards import plan_shards
 
     costs, cores = Costs(), placement.slots * placement.workers * placement.threads
     for part in plan.datasets:
-        manifest, started = part.dataset.manifest, time.monotonic()
-        assert manifest
-        digests, _ = hash_files(manifest)
-        costs.seconds += time.monotonic() - started
-        for side in {recipe.kept_side for recipe in part.recipes}:
-            files = (distinct_files(images, digests) for images in manifest.domains.values())
-            shards = [shard for own in files for shard in plan_shards(own, side, plan.shard_cache)]
-            sample = take_sample(manifest, side)
-            images = sum(len(shard.files) for shard in shards if not shard.path.exists())
+        manifest = part.dataset.manifest
+        digests = hash_files(manifest.paths)
+        for side in part.sides:
+            planned = domain_shards(manifest, digests, side, plan.shard_cache).values()
+            sizes = {shard.path: len(shard.files) for shards in planned for shard in shards}
+            sample, present = take_sample(part, side), children(next(iter(sizes)).parent)
+            images = sum(size for path, size in sizes.items() if path.name not in present)
             costs.seconds += images * (sample.decode_s / cores + sample.image_bytes / WRITE_BYTES_PER_S)
             costs.cache_bytes += 2 * images * sample.image_bytes
             frozen = [r for r in part.recipes if r.train.freeze_encoder and r.kept_side == side]
-            for encoder, recipe in {recipe.encoder_arguments: recipe for recipe in frozen}.items():
-                paths = [features_path(shard.path, encoder, weights_identity(*encoder)) for shard in shards]
-                images = sum(
-                    len(own.files) for own, path in zip(shards, paths, strict=True) if not path.exists()
-                )
+            for encoder, recipe in {recipe.encoder_choice: recipe for recipe in frozen}.items():
+                images = sum(sizes[path] for path in lacking_features(list(sizes), encoder))
                 feature_s = timings[workload(recipe, part.source_count)].feature_s
                 costs.seconds += images * feature_s / (placement.slots * placement.workers)
                 costs.cache_bytes += images * FEATURE_BYTES

@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from platformdirs import user_cache_dir
 from pydantic import TypeAdapter, ValidationError
 
-from orchestrator.settings import VARYING, Settings, user_path
+from orchestrator.data.config import DATA_KEYS, DataSettings, parse_data_settings
+from orchestrator.settings import PRESETS, VARYING, Settings
+from orchestrator.storage import Location, as_file, user_location
 from ssel.config import TrainConfig
 from ssel.errors import InputError, require, unknown
 from ssel.recipe import Recipe
@@ -46,9 +46,7 @@ class WandbConfig:
 class GridConfig:
     """The keys that shape the grid and its running, as opposed to one training."""
 
-    datasets: tuple[str, ...]
-    data_root: str = "~/data"
-    shard_cache: str = field(default_factory=lambda: str(Path(user_cache_dir("ssel"), "shards")))
+    shard_cache: str | None = None  # None: in the node's cache
     targets: tuple[str, ...] = ("all",)
     seeds: int | tuple[int, ...] = 3
     methods: tuple[str, ...] = ("ssel",)
@@ -64,7 +62,7 @@ class GridConfig:
         if isinstance(self.seeds, int):
             require(1 <= self.seeds <= MOST_SEEDS, "seeds", self.seeds, f"from 1 to {MOST_SEEDS}, or a list")
         require(all(0 <= seed < 2**32 for seed in self.seed_list), "seeds", self.seeds, "from 0 to 2**32 - 1")
-        lists = {"datasets": self.datasets, "targets": self.targets, "methods": self.methods}
+        lists = {"targets": self.targets, "methods": self.methods}
         for name, values in (lists | {"seeds": self.seed_list}).items():
             require(
                 0 < len(values) == len(set(values)), name, list(values), "a list with no repeat, not empty"
@@ -93,27 +91,37 @@ class GridConfig:
 class EncoderConfig:
     encoder: str = Recipe.encoder
     pretrained: bool = Recipe.pretrained
+    encoder_weights: str | None = None
 
 
 @dataclass(frozen=True)
 class Experiment:
     settings: Settings
+    data: DataSettings
     grid: GridConfig
     fixed: dict[str, Any]  # training settings by dotted key
     search: dict[str, list[Any]]
     compare: dict[str, list[Any]]
 
-    def path(self, key: str, text: str) -> Path:
-        """Where `text`, a value of `key`, points."""
-        if "://" in text:
-            raise InputError(f"{key} must be a path on this machine or a mounted disk, but is {text!r}.")
-        return (self.settings.folders.get(key, Path.cwd()) / user_path(text)).resolve()
+    @property
+    def shard_cache(self) -> Location | None:
+        return self._location("shard_cache", self.grid.shard_cache) if self.grid.shard_cache else None
+
+    def _location(self, key: str, text: str) -> Location:
+        folders = self.settings.folders
+        start = next(folders[own] for own in (key, *(f"{name}.{key}" for name in VARYING)) if own in folders)
+        return user_location(key, text, start)
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Experiment":
+        """A dataset's own defaults give way to what the user wrote, but not to a preset."""
+        written = {key: own for key, own in self.fixed.items() if self.settings.folders[key] != PRESETS}
+        return replace(self, fixed=self.fixed | dict(defaults) | written)
 
     def resolved(self) -> dict[str, Any]:
         """Every key with its value, defaults included."""
-        paths = {key: str(self.path(key, getattr(self.grid, key))) for key in ("data_root", "shard_cache")}
+        data = {"datasets": [own.plain() for own in self.data.datasets], "data_root": str(self.data.root)}
         varying = {"search": self.search, "compare": self.compare}
-        return asdict(self.grid) | paths | _nest(_training_defaults() | self.fixed) | varying
+        return data | asdict(self.grid) | _nest(_training_defaults() | self.fixed) | varying
 
     def recipe(self, method: str, varied: Mapping[str, Any]) -> Recipe:
         nested = _nest(self.fixed | dict(varied))
@@ -122,7 +130,10 @@ class Experiment:
             name: vars(_parse(METHODS[name].Config, nested.pop(name), f"{name}."))
             for name in METHODS.keys() & nested.keys()
         }
-        return Recipe(method=method, options=options, train=train, **vars(_parse(EncoderConfig, nested, "")))
+        encoder = vars(_parse(EncoderConfig, nested, ""))
+        if file := encoder["encoder_weights"]:
+            encoder["encoder_weights"] = as_file("encoder_weights", self._location("encoder_weights", file))
+        return Recipe(method=method, options=options, train=train, **encoder)
 
 
 def parse_experiment(settings: Settings) -> Experiment:
@@ -134,15 +145,22 @@ def parse_experiment(settings: Settings) -> Experiment:
     varying: dict[str, dict[str, list[Any]]] = {name: {} for name in VARYING}
     for key, value in settings.values.items():
         section, _, rest = key.partition(".")
+        if key in DATA_KEYS:
+            continue
         if key in grid_keys:
-            grid[key] = _as_names(key, value) if key in ("datasets", "targets", "methods") else value
+            grid[key] = _as_names(key, value) if key in ("targets", "methods") else value
         elif key in training_keys:
             fixed[key] = value
         elif key in sections:
             # An empty `augment:` could mean either no augmentation or the default one.
             require(value in (None, {}) and "." not in key, key, value, "a section of keys and values")
         elif section in VARYING:
-            require(rest not in grid_keys, section, rest, "over encoder, train or a method's options")
+            require(
+                rest not in (*grid_keys, *DATA_KEYS),
+                section,
+                rest,
+                "over encoder, train or a method's options",
+            )
             if rest not in training_keys:
                 raise unknown(f"key in {section}", rest, training_keys)
             require(isinstance(value, list | tuple) and len(value) > 0, key, value, "a list of values")
@@ -150,13 +168,13 @@ def parse_experiment(settings: Settings) -> Experiment:
         elif same_name := [known for known in training_keys + grid_keys if known.endswith(f".{key}")]:
             raise InputError(f"Unknown key {key!r}. Did you mean {same_name[0]!r}?")
         else:
-            raise unknown("key", key, {*grid_keys, *training_keys, *VARYING})
+            raise unknown("key", key, {*DATA_KEYS, *grid_keys, *training_keys, *VARYING})
 
-    if "datasets" not in grid:
-        raise InputError("The experiment names no datasets. Add `datasets: [pacs]`, or a folder's path.")
     if both := varying["search"].keys() & varying["compare"].keys():
         raise InputError(f"{min(both)} is in both search and compare. Keep one.")
-    return Experiment(settings, _parse(GridConfig, _nest(grid), ""), fixed, **varying)
+    return Experiment(
+        settings, parse_data_settings(settings), _parse(GridConfig, _nest(grid), ""), fixed, **varying
+    )
 
 
 def _training_defaults() -> dict[str, Any]:

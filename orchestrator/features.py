@@ -2,63 +2,80 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 
+from orchestrator.data.prepare import PreparedDomain
+from orchestrator.data.shards import items_dataset, read_images
 from orchestrator.placement import Placement
-from orchestrator.prepare import PreparedDomain
 from orchestrator.progress import progress
-from orchestrator.shards import items_dataset, read_images
+from orchestrator.storage import Location, children
 from orchestrator.trial_spec import TrialSpec, check_weights
 from ssel.domain import Domain
-from ssel.files import atomic_path
+from ssel.encoders import EncoderChoice, weights_identity
+from ssel.errors import InputError
+from ssel.files import write_whole
 from ssel.frozen import FrozenEncoder
 from ssel.store import FeatureStore, ImageStore
 
 FORMAT = 1
 
 
-def features_path(shard: Path, encoder_arguments: tuple[str, bool, int], weights: str) -> Path:
-    name = hashlib.sha256(json.dumps([shard.name, encoder_arguments, weights]).encode()).hexdigest()[:32]
-    return shard.parents[1] / f"features-v{FORMAT}" / f"{name}.safetensors"
+def features_path(shard: Location, encoder: EncoderChoice, weights: str) -> Location:
+    name = hashlib.sha256(json.dumps([shard.name, encoder[:3], weights]).encode()).hexdigest()[:32]
+    return shard.parent.parent / f"features-v{FORMAT}" / f"{name}.safetensors"
 
 
 def open_features(spec: TrialSpec, domain: PreparedDomain) -> FeatureStore:
-    return _load(domain.shards, spec.recipe.encoder_arguments, spec.weights)
+    return _load(domain.shards, spec.recipe.encoder_choice, spec.weights)
 
 
 @lru_cache(maxsize=64)
-def _load(shards: tuple[Path, ...], encoder_arguments: tuple[str, bool, int], weights: str) -> FeatureStore:
-    parts = [load_file(features_path(shard, encoder_arguments, weights))["features"] for shard in shards]
+def _load(shards: tuple[Location, ...], encoder: EncoderChoice, weights: str) -> FeatureStore:
+    parts = [_read(features_path(shard, encoder, weights)) for shard in shards]
     return FeatureStore(torch.cat([part for part in parts if len(part)]))
 
 
+def _read(path: Location) -> torch.Tensor:
+    try:
+        return load(path.read_bytes())["features"]
+    except SafetensorError as error:
+        raise InputError(f"The cached features in {path} are damaged. Delete that file.") from error
+
+
+def lacking_features(shards: Sequence[Location], encoder: EncoderChoice) -> list[Location]:
+    present = children(features_path(shards[0], encoder, "").parent)
+    weights = weights_identity(encoder)
+    return [shard for shard in shards if features_path(shard, encoder, weights).name not in present]
+
+
 def write_missing_features(specs: Iterable[TrialSpec], placement: Placement, precision: str) -> None:
-    wanted = {
-        (d, spec.recipe.encoder_arguments, spec.weights) for spec in specs for d in spec.domains.values()
+    wanted = {(domain, spec.recipe.encoder_choice) for spec in specs for domain in spec.domains.values()}
+    lacking = {
+        (shard, encoder) for domain, encoder in wanted for shard in lacking_features(domain.shards, encoder)
     }
-    jobs = {
-        path: json.dumps({"encoder": encoder, "weights": weights, "shard": str(shard)})
-        for domain, encoder, weights in wanted
-        for shard in domain.shards
-        if not (path := features_path(shard, encoder, weights)).exists()
-    }
+    jobs = [
+        (shard, encoder, weights_identity(encoder))
+        for shard, encoder in sorted(lacking, key=lambda job: str(job[::-1]))
+    ]
     if not jobs:
         return
     from ray.data import ActorPoolStrategy
 
     actors = min(placement.slots * placement.workers, len(jobs))
-    written = items_dataset(sorted(jobs.values())).map(
+    written = items_dataset([str(number) for number in range(len(jobs))]).map(
         _FeatureWriter,
-        fn_constructor_args=(placement, precision),
+        fn_constructor_args=(jobs, placement, precision),
         # Actors, because Ray ends a process after each task that used a GPU.
-        compute=ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1),
+        compute=ActorPoolStrategy(
+            min_size=1, max_size=actors, initial_size=actors, max_tasks_in_flight_per_actor=1
+        ),
         num_cpus=placement.threads,
         num_gpus=placement.gpus,
     )
@@ -68,19 +85,21 @@ def write_missing_features(specs: Iterable[TrialSpec], placement: Placement, pre
 
 
 class _FeatureWriter:
-    def __init__(self, placement: Placement, precision: str) -> None:
-        hardware = placement.hardware(precision)
+    def __init__(
+        self, jobs: list[tuple[Location, EncoderChoice, str]], placement: Placement, precision: str
+    ) -> None:
+        self.jobs, hardware = jobs, placement.hardware(precision)
         hardware.tune_process()
-        self.encoder = lru_cache(maxsize=1)(lambda arguments: FrozenEncoder(arguments, hardware))
+        self.encoder = lru_cache(maxsize=1)(lambda choice: FrozenEncoder(choice, hardware))
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
-        job = json.loads(row["item"])
-        shard, arguments = Path(job["shard"]), tuple(job["encoder"])
-        check_weights(arguments, job["weights"])
+        shard, choice, weights = self.jobs[int(row["item"])]
+        check_weights(choice, weights)
         features = torch.empty(0)
         if images := read_images(shard):
             rows = np.arange(len(images))
-            features = self.encoder(arguments).features(Domain(ImageStore.of(images), rows, rows, rows))
-        with atomic_path(features_path(shard, arguments, job["weights"])) as scratch:
-            save_file({"features": features}, scratch, {"format": str(FORMAT)})
+            features = self.encoder(choice).features(Domain(ImageStore.of(images), rows, rows, rows))
+        write_whole(
+            features_path(shard, choice, weights), save({"features": features}, {"format": str(FORMAT)})
+        )
         return row

@@ -9,6 +9,7 @@ from typing import get_args
 
 from orchestrator.asha import Standing, Status, Verdict, decide, epochs_left
 from orchestrator.records import Bracket, PlannedTrial, RunFolder, RunRecord, TrialRecord
+from orchestrator.storage import each
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class BracketState:
 class Grid:
     def __init__(self, folder: RunFolder, run: RunRecord) -> None:
         self.folder, self.run = folder, run
-        self.brackets = [BracketState(folder, bracket) for bracket in run.brackets]
+        self.brackets = each(lambda bracket: BracketState(folder, bracket), run.brackets, folder.path)
 
     def trials(self) -> Iterator[TrialState]:
         return (trial for bracket in self.brackets for trial in bracket.trials)

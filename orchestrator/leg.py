@@ -4,25 +4,29 @@ import json
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import ray
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
+from orchestrator.claim import Claim
+from orchestrator.data.node_store import fill_stores, open_store
+from orchestrator.data.prepare import PreparedDomain
 from orchestrator.features import open_features
-from orchestrator.node_store import fill_stores, open_store
 from orchestrator.placement import Placement
-from orchestrator.prepare import PreparedDomain
 from orchestrator.records import RunFolder, Score, TrialFolder, write_rows
+from orchestrator.storage import Location
 from orchestrator.trial_spec import TrialSpec, check_weights
 from orchestrator.versions import package_versions
 from ssel import workers
-from ssel.checkpoint import Progress
+from ssel.checkpoint import DamagedCheckpointError, Progress
 from ssel.domain import Domain
-from ssel.errors import InputError
-from ssel.files import UNFINISHED, atomic_path
+from ssel.files import UNFINISHED, write_whole
 from ssel.loop import Fit, fit
+from ssel.store import Store
 
 TENSOR_FORMAT = 1
 FEATURE_SAMPLE = 256  # images per domain; they are in the order of their hashes, so this is a fair sample
@@ -36,7 +40,7 @@ class WorkerLostError(RuntimeError):
 class Leg:
     spec: TrialSpec
     until_epoch: int
-    run: RunFolder
+    claim: Claim
     placement: Placement
     precision: str
 
@@ -44,23 +48,22 @@ class Leg:
 def run_leg(leg: Leg) -> None:
     """With several workers, each calls this and the first one writes."""
     spec, is_writer = leg.spec, workers.rank() == 0
-    if not leg.run.record.exists():
-        raise InputError(
-            f"A worker node cannot see {leg.run.path}. Put --out on a disk that all nodes mount."
-        )
+    leg.claim.check()
     hardware = leg.placement.hardware(leg.precision)
     if not spec.recipe.train.freeze_encoder:
-        check_weights(spec.recipe.encoder_arguments, spec.weights)
+        check_weights(spec.recipe.encoder_choice, spec.weights)
         fill_stores(spec.domains.values())
 
-    folder = leg.run.trial(spec.id)
+    folder = RunFolder(leg.claim.folder).trial(spec.id)
     record = folder.read()
     record.settings = spec.settings()
     record.runtime = hardware.describe() | {"workers": workers.count(), "versions": package_versions()}
+    record.runtime["places"] = _places()
     started = time.monotonic() - (record.seconds if folder.checkpoint.exists() else 0)
 
     def write(progress: Progress) -> None:
         if is_writer:
+            leg.claim.check()
             write_rows(folder.history, progress.history)
             if progress.trace:
                 write_rows(folder.trace, progress.trace)
@@ -69,34 +72,54 @@ def run_leg(leg: Leg) -> None:
             record.seconds = time.monotonic() - started
             folder.write(record)
 
-    if is_writer:
+    def train() -> Fit:
+        return fit(
+            {name: _open(spec, domain.as_source()) for name, domain in spec.sources.items()},
+            spec.recipe,
+            seed=spec.seed,
+            hardware=hardware,
+            checkpoint=folder.checkpoint,
+            until_epoch=leg.until_epoch,
+            on_epoch=write,
+        )
+
+    if is_writer and isinstance(folder.path, Path):
         for abandoned in folder.path.glob(UNFINISHED):
             abandoned.unlink()
-    result = fit(
-        {name: _open(spec, domain) for name, domain in spec.sources.items()},
-        spec.recipe,
-        seed=spec.seed,
-        hardware=hardware,
-        checkpoint=folder.checkpoint,
-        until_epoch=leg.until_epoch,
-        on_epoch=write,
-    )
+    try:
+        result = train()
+    except DamagedCheckpointError:
+        # Training again gives the same numbers. Every worker must have seen the damage before it goes.
+        workers.wait_for_all()
+        if is_writer:
+            folder.checkpoint.unlink(missing_ok=True)
+        workers.wait_for_all()
+        result = train()
     if len(result.history) == spec.recipe.train.epochs:
         record.scores = {spec.target: _finish(spec, result, folder)}
     # Also when nothing was trained: a crash may have come between a checkpoint and its record.
     write(result.progress)
     if is_writer and record.scores:
-        folder.checkpoint.unlink()
+        folder.checkpoint.unlink(missing_ok=True)
+
+
+def _places() -> list[dict[str, Any]]:
+    """Each worker's node and GPUs."""
+    return workers.gather({"node": ray.get_runtime_context().get_node_id()[:8], "gpus": ray.get_gpu_ids()})
 
 
 def _open(spec: TrialSpec, domain: PreparedDomain) -> Domain:
     store = open_features(spec, domain) if spec.recipe.train.freeze_encoder else open_store(domain)
-    return Domain(store, domain.rows, spec.labels(domain), domain.keys)
+    return labelled(spec, domain, store)
+
+
+def labelled(spec: TrialSpec, domain: PreparedDomain, store: Store) -> Domain:
+    return Domain(store, domain.rows, spec.labels(domain), domain.keys, domain.groups, domain.is_validation)
 
 
 def _finish(spec: TrialSpec, result: Fit, folder: TrialFolder) -> Score:
     """The only place where the held-out domain is opened."""
-    held_out = _open(spec, spec.domains[spec.target])
+    held_out = _open(spec, spec.domains[spec.target].as_target())
     domains = {f"val/{name}": domain for name, domain in result.validation.items()}
     domains[test := f"test/{spec.target}"] = held_out
     evaluations = {name: result.evaluate(domain, FEATURE_SAMPLE) for name, domain in domains.items()}
@@ -112,8 +135,7 @@ def _finish(spec: TrialSpec, result: Fit, folder: TrialFolder) -> Score:
     return Score(test_acc=evaluations[test].accuracy, n_test=len(held_out), n_unseen_class=unseen)
 
 
-def _save(path: Path, tensors: dict[str, Tensor], spec: TrialSpec) -> None:
+def _save(path: Location, tensors: dict[str, Tensor], spec: TrialSpec) -> None:
     described = {"format": TENSOR_FORMAT, "classes": spec.classes, "settings": spec.settings()}
-    with atomic_path(path) as scratch:
-        plain = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-        save_file(plain, scratch, {key: json.dumps(value) for key, value in described.items()})
+    plain = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    write_whole(path, save(plain, {key: json.dumps(value) for key, value in described.items()}))

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from ray import tune
 
+from orchestrator.claim import Claim
 from orchestrator.leg import Leg, WorkerLostError, run_leg
 from orchestrator.placement import Placement
-from orchestrator.records import RunFolder
+from orchestrator.storage import storage_fault
 from orchestrator.trial_spec import TrialSpec
 from ssel.errors import InputError, NonFiniteLossError
 
@@ -23,7 +24,7 @@ class Assignment:
     """Sent to each actor once."""
 
     specs: dict[str, TrialSpec]
-    run: RunFolder
+    claim: Claim
     placement: Placement
     precision: str
     scratch: Path
@@ -43,7 +44,7 @@ class LegActor(tune.Trainable):
         """A trial's own error is a result. Raising is kept for lost processes, which are tried again."""
         given, placement = self.assignment, self.assignment.placement
         spec, until_epoch = given.specs[self.config["trial"]], self.config["until_epoch"]
-        leg = Leg(spec, until_epoch, given.run, placement, given.precision)
+        leg = Leg(spec, until_epoch, given.claim, placement, given.precision)
         try:
             if placement.workers == 1:
                 run_leg(leg)
@@ -54,6 +55,8 @@ class LegActor(tune.Trainable):
             is_crowded = isinstance(error, torch.OutOfMemoryError) and 0 < placement.gpus < 1
             if is_crowded or isinstance(error, WorkerLostError | torch.AcceleratorError):
                 raise
+            if fault := storage_fault(error):
+                return {"done": True, "storage": str(fault)}
             kind = "" if isinstance(error, InputError | NonFiniteLossError) else f"{type(error).__name__}: "
             reason = kind + str(error).strip().partition("\n")[0]
             return {"done": True, "reason": reason, "traceback": traceback.format_exc()}

@@ -2,24 +2,30 @@
 
 import json
 import os
+import queue
 import shlex
 import shutil
 import sys
 import threading
 import traceback
-from pathlib import Path
+from collections.abc import Iterable
 
 import psutil
+from filelock import FileLock
 
+from orchestrator.claim import claimed
 from orchestrator.console import say
 from orchestrator.grid import BracketState, Grid, TrialState
 from orchestrator.progress import progress
 from orchestrator.records import RunFolder, write_text
+from orchestrator.storage import location
+from orchestrator.tracking import wandb_parent
 from orchestrator.wandb_runs import Mode, TrialRun, is_logged_in, outcome, run_id, wandb
 from ssel.errors import InputError
 
-POLL_S = 2.0
 SERVER_ERRORS = (wandb.Error, TimeoutError)
+
+Changes = queue.SimpleQueue[int | None]  # brackets by number, then None when the run has ended
 
 
 class UploadError(RuntimeError):
@@ -55,11 +61,16 @@ class Mirror:
     def _is_mirrored(self, trial: TrialState) -> bool:
         path = self.grid.folder.trial(trial.id).mirrored
         receipts = self._receipt(trial, "online"), self._receipt(trial, self.mode)
-        return path.exists() and path.read_text() in receipts
+        return path.exists() and path.read_bytes().decode() in receipts
 
     def _remove_offline_run(self, trial: TrialState) -> None:
-        for outdated in self.grid.folder.path.glob(f"wandb/offline-run-*-{run_id(self.grid, trial)}"):
+        for outdated in wandb_parent(self.grid).glob(f"wandb/offline-run-*-{run_id(self.grid, trial)}"):
             shutil.rmtree(outdated)
+
+
+def _alone(grid: Grid) -> FileLock:
+    """A killed driver's mirror may still be on its last pass."""
+    return FileLock(wandb_parent(grid) / "wandb" / ".lock")
 
 
 def upload(folder: RunFolder) -> None:
@@ -72,7 +83,7 @@ def upload(folder: RunFolder) -> None:
     except wandb.Error as error:
         raise InputError(f"W&B cannot use its key: {error}") from error
     mirror = Mirror(grid, "online")
-    with folder.claimed(), progress("Uploading") as report:
+    with claimed(folder.path), _alone(grid), progress("Uploading") as report:
         for done, state in enumerate(grid.brackets, 1):
             try:
                 mirror.update(state, is_last=True)
@@ -84,39 +95,49 @@ def upload(folder: RunFolder) -> None:
     say(f"W&B: project {grid.run.wandb['project']} is up to date.")
 
 
-def follow(folder: RunFolder, run_ended: threading.Event, offline_because: str | None) -> str:
+def follow(grid: Grid, changes: Changes, offline_because: str | None) -> str:
     """Returns a line for the user."""
-    grid = Grid(folder, folder.read())
     if offline_because is None and is_logged_in():
-        _follow(Mirror(grid, "online"), run_ended)
+        _follow(Mirror(grid, "online"), changes)
         return f"W&B: logged to project {grid.run.wandb['project']}."
-    _follow(Mirror(grid, "offline"), run_ended)
-    later = f"`ssel sync {shlex.quote(str(folder.path))}` uploads the runs."
+    _follow(Mirror(grid, "offline"), changes)
+    later = f"`ssel sync {shlex.quote(str(grid.folder.path))}` uploads the runs."
     if offline_because is None:
         return f"W&B is offline. After `wandb login`, {later}"
     return f"W&B went offline ({offline_because}). {later}"
 
 
-def _follow(mirror: Mirror, run_ended: threading.Event) -> None:
-    waiting = mirror.grid.brackets
-    while waiting:
-        is_last = run_ended.wait(POLL_S)
-        for state in waiting:
-            state.refresh()
-            mirror.update(state, is_last=is_last)
-        waiting = [] if is_last else [state for state in waiting if not state.is_closed]
+def _follow(mirror: Mirror, changes: Changes) -> None:
+    brackets = mirror.grid.brackets
+    unended = set(range(len(brackets)))
+
+    def update(numbers: Iterable[int | None], *, is_last: bool) -> None:
+        for number in sorted(unended.intersection(numbers)):
+            brackets[number].refresh()
+            mirror.update(brackets[number], is_last=is_last)
+            if brackets[number].is_closed:
+                unended.remove(number)
+
+    update(unended, is_last=False)
+    while None not in (told := {changes.get(), *(changes.get() for _ in range(changes.qsize()))}):
+        update(told, is_last=False)
+    update(unended, is_last=True)
 
 
 def _main(folder: str, offline_because: str | None = None) -> None:
-    run_ended, environment = threading.Event(), dict(os.environ)
+    changes: Changes = queue.SimpleQueue()
+    environment, run_folder = dict(os.environ), RunFolder(location(folder))
 
-    def wait_for_driver() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        run_ended.set()
+    def listen_to_driver() -> None:
+        # Unbuffered, since a thread that waits inside a buffer would hold up the exit.
+        for line in open(sys.stdin.fileno(), "rb", buffering=0, closefd=False):  # noqa: SIM115
+            changes.put(int(line))
+        changes.put(None)
 
-    threading.Thread(target=wait_for_driver, daemon=True).start()
+    threading.Thread(target=listen_to_driver, daemon=True).start()
     try:
-        print(follow(RunFolder(Path(folder)), run_ended, offline_because), flush=True)
+        with _alone(grid := Grid(run_folder, run_folder.read())):
+            print(follow(grid, changes, offline_because), flush=True)
     except SERVER_ERRORS as error:
         if offline_because is not None:
             raise

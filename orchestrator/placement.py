@@ -1,11 +1,16 @@
 """How many threads and what share of a GPU each worker gets, and how many trials run at once."""
 
 import math
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
+import psutil
 import torch
 
 from orchestrator.experiment import GridConfig
+from orchestrator.nodes import NodeKind, cluster_nodes, node_count
 from orchestrator.plan import Plan
 from ssel.errors import InputError
 from ssel.hardware import Hardware
@@ -14,19 +19,12 @@ from ssel.residency import RESIDENT_SHARE
 
 SERIAL_SHARE = 0.1  # of a CPU step, which more threads do not shorten
 THREADS_BESIDE_A_GPU = 2
-UNLIMITED_NODES = 1000
+TEAM_BYTES = 2**30  # on the head, for each trial of several workers: its actor and Train's controller
+REHEARSAL_VARIABLE = "SSEL_LOGICAL_GPUS"
 
 MOST_TRIALS_PER_GPU = 4  # processes take turns on a card, so sharing only fills the gaps between kernels
 GPU_CONTEXT_BYTES = 2**30  # what CUDA holds for a process outside PyTorch's allocator
 GPU_HEADROOM = 1.25
-
-
-@dataclass(frozen=True)
-class NodeKind:
-    cpus: int
-    gpus: int
-    memory: float  # bytes; 0 if unknown, as for a node that is not launched yet
-    count: int
 
 
 @dataclass(frozen=True)
@@ -36,10 +34,19 @@ class Placement:
     gpus: float  # per worker
     slots: int  # trials at once
 
+    @property
+    def uses_cuda(self) -> bool:
+        """A rehearsal, on nodes that only declare GPUs, is placed as usual and trains on their CPUs."""
+        return self.gpus > 0 and os.environ.get(REHEARSAL_VARIABLE) != "1"
+
     def hardware(self, precision: str) -> Hardware:
         """Sets up the calling process as one of this placement's workers."""
         torch.set_num_threads(self.threads)
-        return Hardware.detect("cuda" if self.gpus else "cpu", precision)
+        if self.uses_cuda and not torch.cuda.is_available():
+            raise InputError(
+                "A node declares a GPU that PyTorch cannot use. Check its driver, or set gpus=0."
+            )
+        return Hardware.detect("cuda" if self.uses_cuda else "cpu", precision)
 
     def __str__(self) -> str:
         device = f"{self.threads} CPU thread{'s' * (self.threads > 1)}" + f" and {self.gpus:g} GPU" * bool(
@@ -49,21 +56,9 @@ class Placement:
         return f"Up to {self.slots} trial{'s' * (self.slots > 1)} at once, each on {each}."
 
 
-def cluster_nodes() -> list[NodeKind]:
-    """The nodes that the autoscaler may launch, or else those that exist."""
-    import ray
-
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    kinds = [(dict(g.resources), UNLIMITED_NODES if g.max_count < 0 else g.max_count) for g in groups]
-    if not any(resources.get("CPU") and count for resources, count in kinds):
-        kinds = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
-    return [
-        NodeKind(int(r.get("CPU", 0)), int(r.get("GPU", 0)), r.get("memory", 0), n) for r, n in kinds if n
-    ]
-
-
-def place(grid: GridConfig, nodes: list[NodeKind], long_trials: int, bytes_each: int) -> Placement:
+def place(
+    grid: GridConfig, nodes: list[NodeKind], long_trials: int, bytes_each: Callable[[], int]
+) -> Placement:
     """`long_trials` is how many trials of the whole experiment run to the end.
 
     It does not depend on what is left to do, so a resumed trial keeps its threads and thereby its numbers.
@@ -77,7 +72,7 @@ def place(grid: GridConfig, nodes: list[NodeKind], long_trials: int, bytes_each:
             if gpus:
                 room = min(room, node.gpus * int(1 / gpus))
             elif node.memory:
-                room = min(room, max(int(node.memory // bytes_each), grid.workers))
+                room = min(room, max(int(node.memory // bytes_each()), grid.workers))
             fitting += node.count * room
         return Placement(grid.workers, threads, gpus, fitting // grid.workers)
 
@@ -98,13 +93,19 @@ def place(grid: GridConfig, nodes: list[NodeKind], long_trials: int, bytes_each:
 
 def place_plan(plan: Plan, gpus: float | None = None) -> Placement:
     grid = plan.experiment.grid if gpus is None else replace(plan.experiment.grid, gpus=gpus)
-    return place(grid, cluster_nodes(), plan.long_trials, worker_bytes(plan))
+    placement = place(grid, cluster_nodes(), plan.long_trials, cache(lambda: worker_bytes(plan)))
+    if placement.workers > 1 and node_count() > 1:
+        return replace(
+            placement, slots=min(placement.slots, max(psutil.virtual_memory().total // 2 // TEAM_BYTES, 1))
+        )
+    return placement
 
 
 def worker_bytes(plan: Plan) -> int:
     workers, workloads = plan.experiment.grid.workers, plan.workloads().values()
     return max(
-        host_bytes(recipe, recipe.train.step_images(sources) // workers) for recipe, sources in workloads
+        host_bytes(recipe, recipe.train.step_images(part.source_count) // workers)
+        for recipe, part in workloads
     )
 
 
@@ -113,6 +114,5 @@ def gpu_share(step_bytes: int, data_bytes: int, card_bytes: int, trials_per_card
     resident_bytes = data_bytes if data_bytes <= RESIDENT_SHARE * card_bytes else 0
     fitting = int(card_bytes // (GPU_HEADROOM * step_bytes + GPU_CONTEXT_BYTES + resident_bytes))
     sharing = max(1, min(fitting, math.ceil(trials_per_card), MOST_TRIALS_PER_GPU))
-    return (
-        math.floor(1000 / sharing) / 1000
-    )  # rounded down, or three thirds would not fit in Ray's fixed point
+    # Rounded down, or three thirds would not fit in Ray's fixed point.
+    return math.floor(1000 / sharing) / 1000

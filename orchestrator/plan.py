@@ -5,34 +5,50 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.asha import Rung, ladder, planned_epochs
-from orchestrator.datasets import Dataset, find_datasets, held_out_domains
+from orchestrator.console import say
+from orchestrator.data.datasets import (
+    Dataset,
+    find_datasets,
+    held_out_domains,
+    require_obtainable,
+    with_downloads,
+)
+from orchestrator.data.manifest import for_training
 from orchestrator.experiment import Experiment
-from orchestrator.settings import require_folder
-from ssel.encoders import weights_identity
+from orchestrator.storage import Location, node_cache, require_folder
+from ssel.domain import VALIDATION_SHARE
+from ssel.encoders import EncoderChoice, weights_identity
 from ssel.errors import InputError
 from ssel.memory import method_size
 from ssel.recipe import Recipe
 from ssel.registry import METHODS, parse_methods
 
+if TYPE_CHECKING:
+    from orchestrator.data.prepare import Decode, Prepared
+
 MOST_TRIALS = 100_000
 
-Workload = tuple[tuple[str, bool, int], bool, int]
+Workload = tuple[EncoderChoice, bool, int]
 
 
 def workload(recipe: Recipe, sources: int) -> Workload:
     """Recipes that agree in this take about the same time and memory for a step."""
-    return recipe.encoder_arguments, recipe.train.freeze_encoder, recipe.train.step_images(sources)
+    return recipe.encoder_choice, recipe.train.freeze_encoder, recipe.train.step_images(sources)
 
 
 @dataclass(frozen=True)
 class Candidate:
     params: dict[str, Any]  # its values from search and compare
     recipe: Recipe
+
+
+Rows = list[tuple[str, list[Candidate]]]  # by label
 
 
 @dataclass(frozen=True)
@@ -50,7 +66,7 @@ class Row:
         return self.rungs[-1].keep if self.rungs else len(self.candidates)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DatasetPlan:
     dataset: Dataset
     targets: list[str]
@@ -61,11 +77,25 @@ class DatasetPlan:
         return len(self.dataset.domains) - 1
 
     def size(self, domain: str) -> int:
-        assert self.dataset.manifest
         return len(self.dataset.manifest.domains[domain])
 
-    def source_sizes(self, target: str) -> list[int]:
-        return [self.size(domain) for domain in self.dataset.domains if domain != target]
+    def source_images(self, target: str) -> int:
+        return sum(size for domain, size in self._source_sizes.items() if domain != target)
+
+    @cached_property
+    def _source_sizes(self) -> dict[str, int]:
+        domains = self.dataset.manifest.domains
+        return {name: sum(for_training(image.splits) for image in images) for name, images in domains.items()}
+
+    def epoch_steps(self, recipe: Recipe, target: str) -> int:
+        """To within the rounding of the split."""
+        return recipe.train.epoch_steps(
+            round((1 - VALIDATION_SHARE) * self.source_images(target)), self.source_count
+        )
+
+    @property
+    def sides(self) -> list[int]:
+        return sorted({recipe.kept_side for recipe in self.recipes})
 
     @property
     def recipes(self) -> list[Recipe]:
@@ -76,27 +106,49 @@ class DatasetPlan:
 class Plan:
     experiment: Experiment
     datasets: list[DatasetPlan]
-    shard_cache: Path
+    shard_cache: Location
 
     @property
     def long_trials(self) -> int:
         """How many trials run to the end."""
         return sum(row.survivors for _, _, row, _ in self.brackets())
 
+    @property
+    def trials(self) -> int:
+        return sum(len(row.candidates) for _, _, row, _ in self.brackets())
+
+    @property
+    def weight_files(self) -> dict[str, Location]:
+        files = {file for (*_, file), _, _ in self._workloads if isinstance(file, Path)}
+        return {f"encoder_weights {file.name}": file for file in files}
+
     def fetch_weights(self) -> None:
         """So that a failed download, or an image size that an encoder refuses, shows before Ray starts."""
-        for encoder_arguments, _, _ in self.workloads():
-            weights_identity(*encoder_arguments)
+        for encoder, _, _ in self._workloads:
+            weights_identity(encoder)
 
-    def workloads(self, rank: float = 1.0) -> dict[Workload, tuple[Recipe, int]]:
-        """For each workload, a recipe and its number of sources. `rank` 1 is the largest, 0.5 the middle."""
+    def prepare(self, decode: "Decode") -> dict[str, dict[int, "Prepared"]]:
+        """By dataset and kept side."""
+        from orchestrator.data.prepare import prepare
+
+        return {
+            own.dataset.name: prepare(own.dataset.manifest, own.sides, self.shard_cache, decode)
+            for own in self.datasets
+        }
+
+    def workloads(self, rank: float = 1.0) -> dict[Workload, tuple[Recipe, DatasetPlan]]:
+        """For each workload, a recipe and its dataset. `rank` 1 is the largest, 0.5 the middle."""
+        return {key: group[math.ceil(rank * (len(group) - 1))] for key, group in self._workloads.items()}
+
+    @cached_property
+    def _workloads(self) -> dict[Workload, list[tuple[Recipe, DatasetPlan]]]:
         groups = defaultdict(list)
         for part in self.datasets:
             for recipe in part.recipes:
-                groups[workload(recipe, part.source_count)].append((recipe, part.source_count))
-        for group in groups.values():
-            group.sort(key=lambda member: method_size(member[0]))
-        return {key: group[math.ceil(rank * (len(group) - 1))] for key, group in groups.items()}
+                groups[workload(recipe, part.source_count)].append((recipe, part))
+        return {
+            key: sorted(group, key=lambda member: method_size(member[0])) for key, group in groups.items()
+        }
 
     def brackets(self) -> Iterator[tuple[DatasetPlan, str, Row, int]]:
         """Seed by seed, so that a whole table exists early and later seeds only sharpen it."""
@@ -108,9 +160,9 @@ class Plan:
         seeds = self.experiment.grid.seed_list
         lines = [f"seeds: {', '.join(map(str, seeds))}"]
         for part in self.datasets:
-            manifest = part.dataset.manifest
-            size = f"{sum(map(len, manifest.domains.values())):,} images" if manifest else "not on disk yet"
+            size = f"{len(part.dataset.manifest.paths):,} images" if part.dataset.found else "not on disk yet"
             lines.append(f"{part.dataset.name} ({size}): holds out {', '.join(part.targets)}")
+        lines += self.data_notes()
         for row in self.datasets[0].rows:
             cuts = "".join(f", best {rung.keep} after epoch {rung.epoch}" for rung in row.rungs)
             lines.append(
@@ -120,28 +172,49 @@ class Plan:
         unpruned = sum(sum(row.epochs) for row in rows)
         pruned = sum(planned_epochs(row.rungs, row.epochs) for row in rows)
         lines.append(f"{len(rows)} brackets, {pruned:,} epochs ({unpruned:,} without pruning)")
-        return [*lines, f"{sum(len(row.candidates) for row in rows)} trials"]
+        return [*lines, f"{self.trials} trials"]
+
+    def data_notes(self) -> list[str]:
+        return [note for part in self.datasets for note in part.dataset.notes]
 
 
-def make_plan(experiment: Experiment, *, need_data: bool) -> Plan:
-    grid = experiment.grid
+def make_plan(
+    experiment: Experiment, *, need_data: bool, default_cache: Location | None = None, announce: str = ""
+) -> Plan:
+    """`announce` is printed once the settings have passed, before any download."""
+    grid, data = experiment.grid, experiment.data
     variants = math.prod(map(len, (experiment.search | experiment.compare).values()))
     if (at_least := variants * len(grid.seed_list)) > MOST_TRIALS:
         raise InputError(f"search, compare and seeds give {at_least:,} trials; the limit is {MOST_TRIALS:,}.")
-    rows = [row for method in grid.methods for row in _rows(experiment, method)]
-    datasets = find_datasets(experiment)
-    if need_data and (missing := [dataset.how_to_get for dataset in datasets if not dataset.manifest]):
-        raise InputError("\n".join(missing))
-    targets = held_out_domains(experiment, datasets)
-    shard_cache = Path(experiment.resolved()["shard_cache"])
+
+    def rows_of(own: Experiment) -> Rows:
+        return [row for method in grid.methods for row in _rows(own, method)]
+
+    def checked(datasets: list[Dataset]) -> list[DatasetPlan]:
+        targets, parts = held_out_domains(grid.targets, datasets), []
+        for dataset in datasets:
+            defaults = dataset.benchmark.defaults if dataset.benchmark else None
+            parts.append((dataset, rows_of(experiment.with_defaults(defaults)) if defaults else usual_rows))
+            for _, candidates in parts[-1][1]:
+                for candidate in candidates:
+                    candidate.recipe.train.check_batch(len(dataset.domains) - 1, grid.workers)
+        # Last, because resolving an encoder's name imports timm, which takes seconds.
+        return [
+            DatasetPlan(d, targets[d.name], _distinct(experiment, rows, len(d.domains) - 1))
+            for d, rows in parts
+        ]
+
+    usual_rows = rows_of(experiment)
+    shard_cache = experiment.shard_cache or default_cache or node_cache() / "shards"
     require_folder("shard_cache", shard_cache)
-    for dataset, (_, candidates) in product(datasets, rows):
-        for candidate in candidates:
-            candidate.recipe.train.check_batch(len(dataset.domains) - 1, grid.workers)
-    # Last, because resolving an encoder's name imports timm, which takes seconds.
-    parts = [
-        DatasetPlan(d, targets[d.name], _distinct(experiment, rows, len(d.domains) - 1)) for d in datasets
-    ]
+    datasets = find_datasets(data.datasets, data.root)
+    if need_data:
+        require_obtainable(datasets, data.root)
+    parts = checked(datasets)
+    if announce:
+        say(announce)
+    if need_data and not all(dataset.found for dataset in datasets):
+        parts = checked(with_downloads(datasets, data.root))
     return Plan(experiment, parts, shard_cache)
 
 
@@ -161,7 +234,7 @@ def _rows(experiment: Experiment, method: str) -> Iterator[tuple[str, list[Candi
         yield "".join(method.lower().split()) + (f" ({shown})" if shown else ""), candidates
 
 
-def _distinct(experiment: Experiment, rows: list[tuple[str, list[Candidate]]], sources: int) -> list[Row]:
+def _distinct(experiment: Experiment, rows: Rows, sources: int) -> list[Row]:
     """Candidates of a row that would train alike become one."""
     owners: dict[str, int] = {}
     distinct = []

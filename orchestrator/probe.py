@@ -2,18 +2,20 @@
 
 import math
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import lru_cache
 
 import numpy as np
 import ray
 
-from orchestrator.manifest import Manifest
-from orchestrator.placement import Placement, cluster_nodes, gpu_share, place_plan
-from orchestrator.plan import Plan, Workload, workload
+from orchestrator.nodes import cluster_nodes
+from orchestrator.placement import Placement, gpu_share, place_plan
+from orchestrator.plan import DatasetPlan, Plan, Workload
+from orchestrator.storage import location
 from ssel.domain import Domain
 from ssel.errors import InputError
-from ssel.images import decode
+from ssel.images import try_decode
 from ssel.recipe import Recipe
 from ssel.store import ImageStore
 from ssel.timing import Timing, time_recipe
@@ -33,16 +35,16 @@ class Sample:
         return float(np.mean([image.nbytes for image in self.images]))
 
 
-def take_sample(manifest: Manifest, side: int) -> Sample:
-    files = [image.path for images in manifest.domains.values() for image in images]
-    images, seconds = [], []
+@lru_cache(maxsize=8)
+def take_sample(part: DatasetPlan, side: int) -> Sample:
+    files, images, seconds = part.dataset.manifest.paths, [], []
     for path in files[:: math.ceil(len(files) / SAMPLE_IMAGES)]:
         started = time.perf_counter()
-        try:
-            images.append(decode(Path(path).read_bytes(), side))
-        except Exception:  # a run names unreadable files; a sample does without them
-            continue
-        seconds.append(time.perf_counter() - started)
+        # A run names unreadable files; a sample does without them.
+        with suppress(OSError):
+            if not isinstance(image := try_decode(location(path).read_bytes(), side), str):
+                images.append(image)
+                seconds.append(time.perf_counter() - started)
     if not images:
         raise InputError(f"None of a sample of the images can be read, such as {files[0]}.")
     # The first image of a format also loads its decoder.
@@ -54,16 +56,14 @@ def time_workloads(
 ) -> dict[Workload, Timing]:
     """`at_once` copies run side by side, since trials slow each other down."""
     # A process for each call, so that none keeps its memory afterwards.
-    task = ray.remote(num_cpus=placement.threads, num_gpus=placement.gpus, max_calls=1)(_time)
+    task = ray.remote(num_cpus=placement.threads, num_gpus=placement.gpus, max_calls=1, max_retries=10)(_time)
     timings = {}
-    for key, (recipe, sources) in plan.workloads(rank).items():
-        part = next(p for p in plan.datasets if key in (workload(own, p.source_count) for own in p.recipes))
-        assert part.dataset.manifest
-        images = take_sample(part.dataset.manifest, recipe.kept_side).images
+    for key, (recipe, part) in plan.workloads(rank).items():
+        images = take_sample(part, recipe.kept_side).images
         own = replace(
             recipe, train=replace(recipe.train, batch_size=recipe.train.batch_size // placement.workers)
         )
-        arguments = own, images, sources, placement, plan.experiment.grid.precision, budget_s
+        arguments = own, images, part.source_count, placement, plan.experiment.grid.precision, budget_s
         try:
             results = ray.get([task.remote(*arguments) for _ in range(min(at_once, MOST_PROBES))])
         except ray.exceptions.RayError as error:
@@ -99,6 +99,8 @@ def share_gpus(plan: Plan, placement: Placement) -> Placement:
         return placement
     timings = time_workloads(plan, placement, at_once=1, budget_s=0.1, rank=1).values()
     step_bytes, card_bytes = max(t.device_bytes for t in timings), min(t.card_bytes for t in timings)
+    if not card_bytes:  # a rehearsal
+        return placement
     shares = [gpu_share(step_bytes, size, card_bytes, plan.long_trials / cards) for size in _data_bytes(plan)]
     return place_plan(plan, gpus=max(shares))
 
@@ -107,9 +109,7 @@ def _data_bytes(plan: Plan) -> list[int]:
     """For every set of sources that a trial trains on."""
     sizes = []
     for part in plan.datasets:
-        manifest = part.dataset.manifest
-        assert manifest
         for frozen, side in {(recipe.train.freeze_encoder, recipe.kept_side) for recipe in part.recipes}:
-            each = FEATURE_BYTES if frozen else take_sample(manifest, side).image_bytes
-            sizes += [int(each * sum(part.source_sizes(target))) for target in part.targets]
+            each = FEATURE_BYTES if frozen else take_sample(part, side).image_bytes
+            sizes += [int(each * part.source_images(target)) for target in part.targets]
     return sizes

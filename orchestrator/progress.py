@@ -8,7 +8,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from orchestrator.console import console, say
 
-Report = Callable[[float, str], None]  # the share done, and a short text
+Report = Callable[[float | None, str], None]  # the share done if it is known, and a short text
 
 FIRST_LINE_AFTER_S = 3
 LONGEST_LINE_GAP_S = 60
@@ -25,12 +25,13 @@ def progress(title: str) -> Iterator[Report]:
         return
 
     started = time.monotonic()
-    due, shown = started + FIRST_LINE_AFTER_S, -1.0
+    due = started + FIRST_LINE_AFTER_S
+    shown: float | None = -1.0
 
-    def line(share: float, text: str) -> None:
+    def line(share: float | None, text: str) -> None:
         nonlocal due, shown
-        if (now := time.monotonic()) >= due and share != shown:
-            say(f"{title}: {share:.0%}, {text}")
+        if (now := time.monotonic()) >= due and (share is None or share != shown):
+            say(f"{title}: {text}" if share is None else f"{title}: {share:.0%}, {text}")
             # Often at first, to show that it runs; then seldom, since a grid may take days.
             due, shown = now + min(now - started, LONGEST_LINE_GAP_S), share
 

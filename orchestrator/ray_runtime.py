@@ -6,17 +6,20 @@ import os
 import secrets
 import signal
 import site
+import subprocess
+import sys
 import tempfile
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import psutil
 
+from orchestrator import reaper
 from ssel.errors import InputError
 
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets it for a submitted job's driver
@@ -115,9 +118,10 @@ def _embedded() -> Iterator[None]:
     ):
         os.environ.pop("RAY_ADDRESS", None)
         AuthenticationTokenLoader.instance().reset_cache()
-        others, services = set(psutil.Process().children()), set()
+        script = [sys.executable, "-P", reaper.__file__, folder]
+        reaping = subprocess.Popen(script, stdin=subprocess.PIPE, start_new_session=True)
         try:
-            with patch.dict(os.environ, private_home(Path(folder))):
+            with patch.dict(os.environ, {**private_home(Path(folder)), **reaper.marks(folder)}):
                 _init(
                     "local",
                     num_cpus=min(int(get_num_cpus(override_docker_cpu_warning=True)), allowed or 1),
@@ -128,15 +132,12 @@ def _embedded() -> Iterator[None]:
                     runtime_env={"env_vars": {"HOME": user_home}},
                     _temp_dir=folder,
                 )
-            services = set(psutil.Process().children()) - others
             yield
         finally:
-            # Train's controller can outlive its node.
-            workers = [own for service in services if service.is_running() for own in service.children(True)]
             ray.shutdown()
-            for worker in workers:
-                with suppress(psutil.NoSuchProcess):
-                    worker.kill()
+            reaper.reap(folder)
+            reaping.kill()
+            reaping.communicate()
             AuthenticationTokenLoader.instance().reset_cache()
 
 

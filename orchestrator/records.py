@@ -3,21 +3,21 @@
 import csv
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from filelock import FileLock, Timeout
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from orchestrator.asha import Rung
+from orchestrator.storage import Location
 from ssel.errors import InputError
-from ssel.files import atomic_path, check_format
+from ssel.files import check_format, write_whole
 
 FORMAT = 1
 MEAN = "mean"  # the target that stands for the average over held-out domains
+
+Name = Annotated[str, Field(pattern=r"^[\w-]+$")]  # becomes part of a path, so it must not leave the folder
 
 
 class Stored(BaseModel):
@@ -25,7 +25,7 @@ class Stored(BaseModel):
 
 
 class PlannedTrial(BaseModel):
-    id: str
+    id: Name
     params: dict[str, Any]
     epochs: int
 
@@ -46,20 +46,24 @@ class DomainRecord(BaseModel):
     class_counts: dict[str, int]
     unreadable: dict[str, str]  # path -> reason
     shared: int = 0  # images of which another domain holds a byte-identical copy
+    shared_groups: int = 0
+    follows_splits: bool = False  # the dataset's own
 
 
 class RunRecord(Stored):
     """The experiment that was last run in this folder."""
 
-    uid: str  # keeps this folder's W&B runs apart from another folder's
+    uid: Name  # keeps this folder's W&B runs apart from another folder's
     name: str
     experiment: dict[str, Any]
     versions: dict[str, str]
     datasets: dict[str, dict[str, DomainRecord]]
+    benchmarks: dict[str, str] = {}  # dataset -> the known benchmark that it is a copy of
     brackets: list[Bracket]
     wandb: dict[str, Any]  # project and entity
     started: float = 0  # when the latest command began to train, in Unix time
     images_at_start: int = 0
+    stopped_because: str | None = None
 
 
 class Score(BaseModel):
@@ -82,17 +86,16 @@ class TrialRecord(Stored):
 Record = TypeVar("Record", bound=Stored)
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomic_path(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+def write_text(path: Location, text: str) -> None:
+    write_whole(path, text.encode(errors="backslashreplace"))
 
 
-def write_record(path: Path, record: Stored) -> None:
+def write_record(path: Location, record: Stored) -> None:
     # The standard encoder, unlike pydantic's, keeps file names that are not valid UTF-8.
     write_text(path, json.dumps(record.model_dump(), indent=1, default=str))
 
 
-def read_record(path: Path, kind: type[Record]) -> Record:
+def read_record(path: Location, kind: type[Record]) -> Record:
     try:
         values = json.loads(path.read_bytes())
         check_format(path, values["format"], FORMAT)
@@ -103,7 +106,7 @@ def read_record(path: Path, kind: type[Record]) -> Record:
         raise InputError(f"{path} is damaged or is not a record of ssel. Move it away to go on.") from error
 
 
-def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+def write_rows(path: Location, rows: Sequence[Mapping[str, Any]]) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
     writer.writeheader()
@@ -118,15 +121,16 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
-def read_numbers(path: Path) -> list[dict[str, Any]]:
-    if not path.exists():
+def read_numbers(path: Location) -> list[dict[str, Any]]:
+    try:
+        file = io.StringIO(path.read_bytes().decode(), newline="")
+    except FileNotFoundError:
         return []
-    with path.open(encoding="utf-8", newline="") as file:
-        return [{name: json.loads(text) for name, text in row.items()} for row in csv.DictReader(file)]
+    return [{name: json.loads(text) for name, text in row.items()} for row in csv.DictReader(file)]
 
 
 class TrialFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.path = path
         self.record = path / "trial.json"
         self.history = path / "history.csv"
@@ -139,7 +143,10 @@ class TrialFolder:
         self.mirrored = path / "wandb.json"
 
     def read(self) -> TrialRecord:
-        return read_record(self.record, TrialRecord) if self.record.exists() else TrialRecord()
+        try:
+            return read_record(self.record, TrialRecord)
+        except FileNotFoundError:
+            return TrialRecord()
 
     def write(self, record: TrialRecord) -> None:
         write_record(self.record, record)
@@ -147,10 +154,10 @@ class TrialFolder:
 
 @dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    path: Location
 
     @property
-    def record(self) -> Path:
+    def record(self) -> Location:
         return self.path / "run.json"
 
     def trial(self, trial_id: str) -> TrialFolder:
@@ -160,32 +167,3 @@ class RunFolder:
         if not self.record.is_file():
             raise InputError(f"{self.path} holds no run yet: there is no {self.record.name} in it.")
         return read_record(self.record, RunRecord)
-
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Only one command at a time may change a run folder."""
-        lock = FileLock(self.path / ".lock")
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0.5)  # `is_live` holds it for an instant
-        except Timeout:
-            raise InputError(
-                f"Another command is running in {self.path}. Wait, or use another --out."
-            ) from None
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
-        try:
-            yield
-        finally:
-            lock.release()
-
-    def is_live(self) -> bool:
-        if not (self.path / ".lock").exists():
-            return False
-        try:
-            with FileLock(self.path / ".lock", timeout=0):
-                return False
-        except Timeout:
-            return True
-        except OSError:  # a copy that this user cannot write to
-            return False

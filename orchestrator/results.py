@@ -6,6 +6,7 @@ from collections import defaultdict
 from statistics import fmean, stdev
 from typing import Any
 
+from orchestrator.data.summary import differences
 from orchestrator.grid import Grid, TrialState
 from orchestrator.records import MEAN, write_rows
 
@@ -35,7 +36,14 @@ def _result(grid: Grid, trial: TrialState) -> dict[str, Any]:
         "n_unseen_class": score.n_unseen_class if score else None,
         "n_shared": grid.run.datasets[bracket.dataset][bracket.target].shared,
         "n_unreadable": sum(len(domain.unreadable) for domain in grid.run.datasets[bracket.dataset].values()),
+        "error": record.error,
     }
+
+
+def _benchmark_status(grid: Grid, dataset: str) -> str | None:
+    if benchmark := grid.run.benchmarks.get(dataset):
+        return "modified" if differences(benchmark, grid.run.datasets[dataset]) else "published"
+    return None
 
 
 def summary_rows(grid: Grid) -> list[dict[str, Any]]:
@@ -50,6 +58,7 @@ def summary_rows(grid: Grid) -> list[dict[str, Any]]:
 
     rows = []
     for dataset, by_method in cells.items():
+        status = _benchmark_status(grid, dataset)
         for method, by_target in by_method.items():
             # Only a seed with every domain has an average, or a missing hard domain would raise it.
             complete = set.intersection(*map(set, by_target.values()))
@@ -59,7 +68,7 @@ def summary_rows(grid: Grid) -> list[dict[str, Any]]:
                 mean = fmean(values) if values else None
                 stderr = stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
                 keys = {"dataset": dataset, "target": target, "method": method}
-                rows.append(keys | {"mean": mean, "stderr": stderr, "n": len(values)})
+                rows.append(keys | {"mean": mean, "stderr": stderr, "n": len(values), "benchmark": status})
     return rows
 
 

@@ -9,10 +9,13 @@ from typing import Any
 
 import yaml
 
+from orchestrator.text import read_text
 from ssel.errors import InputError, unknown
 
 PRESETS = Path(__file__).with_name("presets")
 VARYING = ("search", "compare")
+NAMES = ("datasets", "targets", "class_map", "columns")  # their values are the user's names, kept as written
+AUGMENTATIONS = ("crop", "flip", "color", "grey")
 
 Source = str | Path | Mapping[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -30,14 +33,26 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = []
-        for key, _ in node.value:
+        for key, value in node.value:
             if key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
             seen.append(key.value)
+            if str(key.value).strip().lower() in NAMES:
+                _keep_as_text(value)
         return super().construct_mapping(node, deep)
 
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
         return int(node.value) if re.fullmatch(r"[-+]?\d+(_\d{3})*", node.value) else node.value
+
+
+def _keep_as_text(node: yaml.Node) -> None:
+    """YAML would read a class called no as false, and a domain called 007 as 7."""
+    if isinstance(node, yaml.ScalarNode):
+        node.tag = node.tag if node.value in ("", "null", "~") else "tag:yaml.org,2002:str"
+    else:
+        for inner in node.value:
+            for part in inner if isinstance(inner, tuple) else [inner]:
+                _keep_as_text(part)
 
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
@@ -73,10 +88,8 @@ def user_path(text: str | Path) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
-def require_folder(key: str, path: Path) -> None:
-    """It need not exist yet."""
-    if not (existing := next(part for part in (path, *path.parents) if part.exists())).is_dir():
-        raise InputError(f"{key} must be a folder, but {existing} is a file.")
+def is_experiment(text: str) -> bool:
+    return text.lower().endswith((".yaml", ".yml")) or text in (path.stem for path in PRESETS.glob("*.yaml"))
 
 
 def _find(source: str) -> Path:
@@ -93,7 +106,7 @@ def _find(source: str) -> Path:
 
 def _read(path: Path) -> Mapping[str, Any]:
     try:
-        document = _parse(path.read_bytes(), str(path))
+        document = _parse(read_text(path), str(path), is_file=True)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if not isinstance(document, dict):
@@ -101,16 +114,17 @@ def _read(path: Path) -> Mapping[str, Any]:
     return document
 
 
-def _parse(text: str | bytes, origin: str) -> Any:
+def _parse(text: str, origin: str, *, is_file: bool = False, is_names: bool = False) -> Any:
     try:
-        return yaml.load(text, _Loader)
+        node = (loader := _Loader(text.replace("\xa0", " "))).get_single_node()
+        if node and is_names:
+            _keep_as_text(node)
+        return loader.construct_document(node) if node else None
     except yaml.MarkedYAMLError as error:
-        line = (
-            f", line {error.problem_mark.line + 1}" if error.problem_mark and isinstance(text, bytes) else ""
-        )
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark and is_file else ""
         raise InputError(f"Cannot read {origin}{line}: {error.problem}.") from error
     except yaml.reader.ReaderError as error:
-        raise InputError(f"Cannot read {origin}: it is not UTF-8 text ({error.reason}).") from error
+        raise InputError(f"Cannot read {origin}: it is not text ({error.reason}).") from error
     except Exception as error:  # each of YAML's tags fails in its own way
         raise InputError(f"Cannot read {origin}: {error}.") from error
 
@@ -121,7 +135,9 @@ def _split(overrides: Sequence[str]) -> list[tuple[str, Any]]:
         key, equals, text = override.partition("=")
         if not (key and equals and text.strip()):
             raise InputError(f"An override is KEY=VALUE, such as train.epochs=2, but got {override!r}.")
-        pairs.append((key.strip(), _parse(text, f"the override {override!r}")))
+        pairs.append(
+            (key.strip(), _parse(text, f"the override {override!r}", is_names=key.strip().lower() in NAMES))
+        )
     return pairs
 
 
@@ -129,7 +145,10 @@ def _flatten(section: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in section.items():
         key = prefix + str(name).strip().lower()
-        inner = _flatten(value, f"{key}.") if isinstance(value, Mapping) and value else {key: value}
+        if key == "train.augment" and isinstance(value, bool):
+            value = dict.fromkeys(AUGMENTATIONS, value)
+        is_section = isinstance(value, Mapping) and value and key not in NAMES
+        inner = _flatten(value, f"{key}.") if is_section else {key: value}
         if repeated := flat.keys() & inner.keys():
             raise InputError(f"{min(repeated)} is set twice.")
         flat |= inner

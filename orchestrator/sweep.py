@@ -1,9 +1,11 @@
 """Ray Tune runs the dispatcher's legs. Each Tune trial is one leg, so none is ever stopped from outside."""
 
+import gc
 import os
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -13,9 +15,12 @@ from ray.tune.search import Searcher
 
 from orchestrator.dispatch import Dispatcher
 from orchestrator.leg_actor import Assignment, LegActor
+from orchestrator.nodes import lost_nodes
 from orchestrator.placement import Placement
 
 REFRESH_S = 1.0
+# Tune keeps every trial in memory and scans them all at each step, so a long grid takes several Tuners.
+FEWEST_LEGS_PER_TUNER, LEGS_PER_SLOT = 1500, 100
 
 TUNE_ENVIRONMENT = {
     # The records are the state, so Tune's own logs, snapshots and graceful stop are only a cost.
@@ -26,15 +31,21 @@ TUNE_ENVIRONMENT = {
 }
 
 
+class _StoppedEarlyError(Exception):
+    pass
+
+
 class _Legs(Searcher):
     def __init__(self, dispatcher: Dispatcher, at_once: int) -> None:
         super().__init__()
         self.dispatcher, self.at_once = dispatcher, at_once
+        self.left = max(FEWEST_LEGS_PER_TUNER, LEGS_PER_SLOT * at_once)
 
     def suggest(self, trial_id: str) -> Any:
-        if not self.dispatcher.open:
+        if not (self.dispatcher.open and self.left):
             return Searcher.FINISHED
-        if len(self.dispatcher.running) < self.at_once and (leg := self.dispatcher.next_leg()):
+        if len(self.dispatcher.running) < self.at_once and (leg := self.dispatcher.next_leg(self.at_once)):
+            self.left -= 1
             return {"trial": leg[0], "until_epoch": leg[1]}
         return None
 
@@ -46,18 +57,37 @@ class _Legs(Searcher):
 
 
 class _Watcher(tune.Callback):
-    def __init__(self, dispatcher: Dispatcher, on_progress: Callable[[], None]) -> None:
-        self.dispatcher, self.on_progress = dispatcher, on_progress
+    def __init__(
+        self, dispatcher: Dispatcher, assignment: Assignment, on_progress: Callable[[], None]
+    ) -> None:
+        self.dispatcher, self.claim, self.on_progress = dispatcher, assignment.claim, on_progress
         self.due = 0.0
+        self.error: Exception | None = None
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        result = trial.last_result
-        self.dispatcher.leg_ended(trial.config["trial"], result.get("reason"), result.get("traceback", ""))
+        result, trial_id = trial.last_result, trial.config["trial"]
+        if "storage" in result:
+            self._tell(self.dispatcher.storage_failed, trial_id, result["storage"])
+        else:
+            self._tell(self.dispatcher.leg_ended, trial_id, result.get("reason"), result.get("traceback", ""))
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self.dispatcher.leg_died(trial.config["trial"], str(trial.get_error()))
+        error = trial.get_error()
+        self._tell(self.dispatcher.leg_died, trial.config["trial"], _how(error), str(error), lost_nodes())
+
+    def _tell(self, event: Callable[..., None], *arguments: Any) -> None:
+        try:
+            if not self.error:
+                self.claim.check()
+                event(*arguments)
+        except Exception as error:  # raised here, Tune would take it for the trial's
+            self.error = error
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if self.error:
+            raise self.error
+        if self.dispatcher.stopped_because:
+            raise _StoppedEarlyError
         if time.monotonic() >= self.due:
             self.dispatcher.refresh()
             self.on_progress()
@@ -68,32 +98,40 @@ class _Watcher(tune.Callback):
         return tune.Callback, ()
 
 
+def _how(error: Exception | None) -> str:
+    if cause := getattr(error, "cause", None):
+        return f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}"
+    return (
+        "The usual cause is a lack of memory: lower train.batch_size, or raise cpus for fewer trials at once."
+    )
+
+
 def sweep(dispatcher: Dispatcher, assignment: Assignment, on_progress: Callable[[], None]) -> None:
     placement = assignment.placement
-    dispatcher.plan_waves(placement.slots)
-    actor = tune.with_parameters(LegActor, assignment=assignment)
-    tuner = tune.Tuner(
-        tune.with_resources(actor, _resources(placement)),
-        tune_config=tune.TuneConfig(
-            search_alg=_Legs(dispatcher, placement.slots),
-            num_samples=-1,
-            reuse_actors=True,
-            trial_dirname_creator=lambda trial: trial.trial_id,
-        ),
-        run_config=tune.RunConfig(
-            name="tune",
-            storage_path=str(assignment.scratch),
-            callbacks=[_Watcher(dispatcher, on_progress)],
-            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            verbose=0,
-        ),
-    )
+    actor = tune.with_resources(tune.with_parameters(LegActor, assignment=assignment), _resources(placement))
     # With a custom searcher, Tune would show the autoscaler a single pending trial.
     with patch.dict(os.environ, TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(placement.slots)}):
-        try:
-            tuner.fit()
-        finally:
-            shutil.rmtree(assignment.scratch, ignore_errors=True)
+        while dispatcher.open and not dispatcher.stopped_because:
+            tune_config = tune.TuneConfig(
+                search_alg=_Legs(dispatcher, placement.slots),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            )
+            run_config = tune.RunConfig(
+                name="tune",
+                storage_path=str(assignment.scratch),
+                callbacks=[_Watcher(dispatcher, assignment, on_progress)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                verbose=0,
+            )
+            try:
+                with suppress(_StoppedEarlyError):
+                    tune.Tuner(actor, tune_config=tune_config, run_config=run_config).fit()
+            finally:
+                shutil.rmtree(assignment.scratch, ignore_errors=True)
+            if dispatcher.open:
+                gc.collect()  # Tune's trials are in cycles
 
 
 def _resources(placement: Placement) -> tune.PlacementGroupFactory:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.names import name_key
+from orchestrator.data.names import name_key
+from orchestrator.data.prepare import Decode, Prepared, PreparedDomain
 from orchestrator.plan import Plan
-from orchestrator.prepare import Prepared, PreparedDomain, prepare
 from orchestrator.records import Bracket, DomainRecord, PlannedTrial
-from ssel.domain import VALIDATION_SHARE
-from ssel.encoders import weights_identity
+from ssel.encoders import EncoderChoice, weights_identity
 from ssel.errors import InputError
 from ssel.recipe import Recipe
 
@@ -35,11 +34,13 @@ class TrialSpec:
     @property
     def classes(self) -> list[str]:
         """The sources' classes. The held-out domain has no say in them."""
-        return sorted({name for domain in self.sources.values() for name in domain.class_names}, key=name_key)
+        return sorted(
+            {name for own in self.sources.values() for name in own.as_source().classes}, key=name_key
+        )
 
     def labels(self, domain: PreparedDomain) -> np.ndarray:
         numbers = {name: number for number, name in enumerate(self.classes)}
-        return np.array([numbers.get(name, -1) for name in domain.class_names])[domain.labels]
+        return np.array([numbers.get(name, -1) for name in domain.record.class_counts])[domain.labels]
 
     def settings(self) -> dict[str, Any]:
         return self.recipe.settings(len(self.sources)) | {
@@ -55,9 +56,9 @@ class TrialSpec:
         return hashlib.sha256(json.dumps(self.settings(), sort_keys=True).encode()).hexdigest()[:16]
 
 
-def check_weights(encoder_arguments: tuple[str, bool, int], expected: str) -> None:
-    if weights_identity(*encoder_arguments) != expected:
-        raise InputError(f"A worker node has other weights for {encoder_arguments[0]} than the driver has.")
+def check_weights(encoder: EncoderChoice, expected: str) -> None:
+    if weights_identity(encoder) != expected:
+        raise InputError(f"A worker node has other weights for {encoder.name} than the driver has.")
 
 
 @dataclass(frozen=True)
@@ -67,15 +68,12 @@ class Trials:
     datasets: dict[str, dict[str, DomainRecord]]
 
 
-def specify_trials(plan: Plan) -> Trials:
-    """Needs Ray if an image is not in the shard cache yet."""
-    cache = plan.shard_cache
-    prepared, datasets = {}, {}
-    for part in plan.datasets:
-        name, manifest = part.dataset.name, part.dataset.manifest
-        assert manifest
-        prepared[name] = prepare(manifest, sorted({recipe.kept_side for recipe in part.recipes}), cache)
-        datasets[name] = {key: own.record for key, own in prepared[name][part.recipes[0].kept_side].items()}
+def specify_trials(plan: Plan, decode: Decode) -> Trials:
+    prepared = plan.prepare(decode)
+    datasets = {
+        name: {key: domain.record for key, domain in next(iter(by_side.values())).items()}
+        for name, by_side in prepared.items()
+    }
 
     specs: dict[str, TrialSpec] = {}
     brackets = []
@@ -88,7 +86,7 @@ def specify_trials(plan: Plan) -> Trials:
                 seed,
                 prepared[name][recipe.kept_side],
                 target,
-                weights_identity(*recipe.encoder_arguments),
+                weights_identity(recipe.encoder_choice),
             )
             if specs.setdefault(trial_id := spec.id, spec) is not spec:
                 raise InputError(f"{name} holds the same images as an earlier dataset. Drop one of them.")
@@ -102,14 +100,7 @@ def specify_trials(plan: Plan) -> Trials:
                 seed=seed,
                 rungs=row.rungs,
                 trials=planned,
-                epoch_images=epoch_images(recipe, [len(domain.rows) for domain in spec.sources.values()]),
+                epoch_images=part.epoch_steps(recipe, target) * recipe.train.step_images(part.source_count),
             )
         )
     return Trials(specs, brackets, datasets)
-
-
-def epoch_images(recipe: Recipe, source_sizes: list[int]) -> int:
-    """To within the rounding of the split."""
-    train = recipe.train
-    steps = train.epoch_steps(round((1 - VALIDATION_SHARE) * sum(source_sizes)), len(source_sizes))
-    return steps * train.step_images(len(source_sizes))

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from orchestrator.grid import Grid, TrialState
 from orchestrator.records import TrialFolder, read_numbers
+from orchestrator.tracking import wandb_parent
 
 # Read when wandb is imported and by its service process.
 os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
@@ -49,7 +50,7 @@ class TrialRun:
             group=f"{bracket.dataset}/{bracket.target}/{bracket.method}"[:128],
             tags=[f"{key}:{value}"[:LONGEST_TAG] for key, value in labels.items()],
             config=trial.record.settings | labels | {"trial": trial.id, "params": trial.planned.params},
-            dir=grid.folder.path,
+            dir=wandb_parent(grid),
             mode=mode,
             resume="allow" if mode == "online" else None,
             reinit="create_new",

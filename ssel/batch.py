@@ -3,8 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
@@ -24,8 +23,7 @@ Item = TypeVar("Item")
 READ_AHEAD = 2
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """Rows are domain-major, with as many from each domain, so shapes never vary."""
 
     inputs: Tensor  # images [B, 3, S, S] in [0, 1], or a frozen encoder's features [B, F]
@@ -41,7 +39,8 @@ class TrainingBatches:
     ) -> None:
         self.domains, self.config, self.image_size = domains, config, image_size
         self.seed, self.hardware = seed, hardware
-        self.sampler = Sampler([len(d) for d in domains], config.batch_size, config.domains_per_step, seed)
+        labels = [domain.labels for domain in domains] if config.balance_classes else []
+        self.sampler = Sampler([*map(len, domains)], config.batch_size, config.domains_per_step, seed, labels)
 
     def over(self, steps: range) -> Iterator[Batch]:
         for (stored, views), tags in _ahead(self._read_step, steps, self.domains[0], self.hardware):

@@ -3,6 +3,8 @@
 No generator state is stored: all randomness is a function of the seed and the step or epoch.
 """
 
+import io
+import pickle
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, field
@@ -14,10 +16,14 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from ssel.errors import InputError
-from ssel.files import atomic_path, check_format
+from ssel.files import Blob, check_format, write_whole
 from ssel.step import Stepper
 
 FORMAT = 1
+
+
+class DamagedCheckpointError(InputError):
+    """The file is cut short, or is something else."""
 
 
 @dataclass
@@ -33,15 +39,20 @@ class Progress:
 class Checkpoint:
     """Writes behind the training, since on a GPU an epoch can be as short as a write."""
 
-    def __init__(self, path: Path, identity: str) -> None:
+    def __init__(self, path: Path | Blob, identity: str) -> None:
         self.path, self.identity = path, identity
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 
     def load(self, stepper: Stepper) -> Progress:
-        if not self.path.exists():
+        try:
+            data = self.path.read_bytes()
+        except FileNotFoundError:
             return Progress()
-        state = torch.load(self.path, map_location="cpu", weights_only=True)
+        try:
+            state = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+        except (RuntimeError, ValueError, EOFError, LookupError, pickle.UnpicklingError) as error:
+            raise DamagedCheckpointError(f"{self.path} is not a whole checkpoint. Move it away.") from error
         check_format(self.path, state["format"], FORMAT)
         if state["identity"] != self.identity:
             raise InputError(
@@ -70,5 +81,6 @@ class Checkpoint:
             self._writing.result()
 
     def _write(self, state: dict[str, Any]) -> None:
-        with atomic_path(self.path) as scratch:
-            torch.save(state, scratch)
+        # Through memory, since PyTorch's own writer hides a full disk behind an error about positions.
+        torch.save(state, file := io.BytesIO())
+        write_whole(self.path, file.getbuffer())

@@ -9,14 +9,17 @@ from ssel.errors import require
 
 @dataclass(frozen=True, kw_only=True)
 class AugmentConfig:
-    """DomainBed's augmentation (Gulrajani and Lopez-Paz, 2021)."""
+    """DomainBed's augmentation (Gulrajani and Lopez-Paz, 2021). False turns a part off."""
 
-    crop: float = 0.7  # the smallest share of the image's area; 1 keeps the whole image
+    crop: float | bool = 0.7  # the smallest share of the image's area; 1 keeps the whole image
     flip: bool = True
-    color: float = 0.3  # jitter of brightness, contrast, saturation and hue
-    grey: float = 0.1  # the probability of dropping colour
+    color: float | bool = 0.3  # jitter of brightness, contrast, saturation and hue
+    grey: float | bool = 0.1  # the probability of dropping colour
 
     def __post_init__(self) -> None:
+        for name, off in {"crop": 1.0, "color": 0.0, "grey": 0.0}.items():
+            if isinstance(switch := getattr(self, name), bool):
+                object.__setattr__(self, name, getattr(AugmentConfig, name) if switch else off)
         require(0 < self.crop <= 1, "train.augment.crop", self.crop, "above 0 and at most 1")
         require(0 <= self.color <= 0.5, "train.augment.color", self.color, "between 0 and 0.5")
         require(0 <= self.grey <= 1, "train.augment.grey", self.grey, "between 0 and 1")
@@ -35,6 +38,7 @@ class TrainConfig:
     image_size: int | None = None  # None: the encoder's own
     steps_per_epoch: int | None = None  # None: one pass over as many images as the sources hold
     augment: AugmentConfig = field(default_factory=AugmentConfig)
+    balance_classes: bool = field(default=False, metadata={"neutral": False})
     freeze_encoder: bool = field(default=False, metadata={"neutral": False})
 
     def __post_init__(self) -> None:

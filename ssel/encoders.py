@@ -2,9 +2,12 @@
 
 import copy
 import hashlib
+import re
 from functools import cache, lru_cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from os import fspath
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -70,27 +73,49 @@ class Encoder(nn.Module):
         return output.permute(0, 3, 1, 2) if channels_are_last else output
 
 
-def build_encoder(name: str, pretrained: bool, image_size: int, hardware: Hardware) -> Encoder:
+class HashablePath(Protocol):
+    def __fspath__(self) -> str: ...
+
+    def __hash__(self) -> int: ...
+
+
+class EncoderChoice(NamedTuple):
+    name: str  # in full
+    pretrained: bool
+    image_size: int
+    weights_file: str | HashablePath | None = None  # in place of the hub's
+
+
+def build_encoder(choice: EncoderChoice, hardware: Hardware) -> Encoder:
     """A new encoder. Weights that are not pretrained come from PyTorch's global generator."""
     encoder = (
-        copy.deepcopy(_pretrained_encoder(name, image_size))
-        if pretrained
-        else _create(name, False, image_size)
+        copy.deepcopy(_pretrained(choice, _file_version(choice))) if choice.pretrained else _create(choice)
     )
     encoder.memory_format = hardware.memory_format
     return hardware.place(encoder)
 
 
-@cache
-def weights_identity(name: str, pretrained: bool, image_size: int) -> str:
+def weights_identity(choice: EncoderChoice) -> str:
     """Identifies the weights that training starts from, and shows that the encoder runs at this size."""
-    if name == SMALL_CNN:
+    return _weights_identity(choice, _file_version(choice))
+
+
+def _file_version(choice: EncoderChoice) -> int:
+    """Keys the caches, since a notebook may rewrite the file between two runs."""
+    if choice.weights_file and not Path(choice.weights_file).is_file():
+        raise InputError(f"encoder_weights must be a file, but there is no file {choice.weights_file}.")
+    return Path(choice.weights_file).stat().st_ctime_ns if choice.weights_file else 0
+
+
+@cache
+def _weights_identity(choice: EncoderChoice, file_version: int) -> str:
+    if choice.name == SMALL_CNN:
         return f"random-{SMALL_CNN_VERSION}"
-    if not pretrained:
-        _create(name, False, image_size)
+    if not choice.pretrained:
+        _create(choice)
         return "random"
     digest = hashlib.sha256()
-    for key, tensor in sorted(_pretrained_encoder(name, image_size).backbone.state_dict().items()):
+    for key, tensor in sorted(_pretrained(choice, file_version).backbone.state_dict().items()):
         # Resampled to the image size, with rounding that differs between machines.
         if "pos_embed" not in key:
             digest.update(tensor.contiguous().numpy())
@@ -98,20 +123,45 @@ def weights_identity(name: str, pretrained: bool, image_size: int) -> str:
 
 
 @lru_cache(maxsize=2)
-def _pretrained_encoder(name: str, image_size: int) -> Encoder:
+def _pretrained(choice: EncoderChoice, file_version: int) -> Encoder:
     # Only the first trial of a process gets here, so it must draw nothing that later ones would not.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return _create(name, True, image_size)
+        encoder = _create(choice)
+        if choice.weights_file:
+            _require_fit(choice, encoder.backbone, _create(choice).backbone)
+        return encoder
 
 
-def _create(name: str, pretrained: bool, image_size: int) -> Encoder:
+def _require_fit(choice: EncoderChoice, loaded: nn.Module, loaded_again: nn.Module) -> None:
+    """timm passes over missing and surplus weights. A missing one is drawn anew at each load."""
+    own, again = loaded.state_dict(), loaded_again.state_dict()
+    problem = next((f"lacks {key}" for key in own if not torch.equal(own[key], again[key])), None)
+    stored = import_timm().models.load_state_dict(fspath(choice.weights_file or ""))
+    # A deeper model has more blocks under the same names; its classifier has a name of its own.
+    stages = {key.partition(".")[0] for key in own}
+    surplus = [
+        key for key in stored.keys() - own if re.match(r"\w+\.\d", key) and key.partition(".")[0] in stages
+    ]
+    if problem is None and own.keys() <= stored.keys() and surplus:
+        problem = f"also holds {min(surplus)}"
+    if problem:
+        raise InputError(f"{choice.weights_file} does not fit encoder {choice.name}: it {problem}.")
+
+
+def _create(choice: EncoderChoice) -> Encoder:
+    name, pretrained, image_size, weights_file = choice
     if name == SMALL_CNN:
         return Encoder(SmallCNN(), image_size)
     timm = import_timm()
     config = timm.get_pretrained_cfg(name)
-    sized: dict[str, Any] = {"img_size": image_size} if config and config.fixed_input_size else {}
+    options: dict[str, Any] = {"img_size": image_size} if config and config.fixed_input_size else {}
+    if weights_file:
+        options["pretrained_cfg_overlay"] = {"file": fspath(weights_file), "custom_load": False}
     try:
-        return Encoder(timm.create_model(name, pretrained=pretrained, num_classes=0, **sized), image_size)
+        return Encoder(timm.create_model(name, pretrained=pretrained, num_classes=0, **options), image_size)
     except Exception as error:  # timm, the hub client and PyTorch each raise their own kinds
-        raise InputError(f"Cannot build encoder {name} for images of {image_size} px: {error}") from error
+        source = f" from {weights_file}" if weights_file else ""
+        raise InputError(
+            f"Cannot build encoder {name}{source} for images of {image_size} px: {error!s:.400}"
+        ) from error

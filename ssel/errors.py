@@ -12,7 +12,7 @@ class NonFiniteLossError(ArithmeticError):
     """Training diverged."""
 
 
-def require(holds: bool, name: str, value: object, expected: str) -> None:
+def require(holds: object, name: str, value: object, expected: str) -> None:
     if not holds:
         raise InputError(f"{name} must be {expected}, but is {value!r}.")
 

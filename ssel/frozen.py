@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ssel.batch import evaluation_batches
 from ssel.domain import Domain
-from ssel.encoders import Encoded, build_encoder
+from ssel.encoders import Encoded, EncoderChoice, build_encoder
 from ssel.hardware import Hardware
 from ssel.store import FeatureStore
 
@@ -19,10 +19,10 @@ NECK_WIDTH = 128  # a step stays in the CPU's cache; 256 validated no better on 
 class FrozenEncoder(nn.Module):
     """Images to pooled features [B, F]."""
 
-    def __init__(self, encoder_arguments: tuple[str, bool, int], hardware: Hardware) -> None:
+    def __init__(self, choice: EncoderChoice, hardware: Hardware) -> None:
         super().__init__()
-        self.encoder = build_encoder(*encoder_arguments, hardware).requires_grad_(False).eval()
-        self.image_size, self.hardware = encoder_arguments[2], hardware
+        self.encoder = build_encoder(choice, hardware).requires_grad_(False).eval()
+        self.image_size, self.hardware = choice.image_size, hardware
 
     def forward(self, images: Tensor) -> Tensor:
         return self.encoder(images).features.float()

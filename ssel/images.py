@@ -12,6 +12,9 @@ DECODER_VERSION = 1
 # A panorama is squeezed to this many kept sides, which bounds the memory of any batch it joins.
 LONGEST_SIDES = 3
 
+MOST_PIXELS = 2**28  # a 200-megapixel photograph passes, which it does not at Pillow's own limit
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+
 _WIDE_MODES = ("I", "I;16", "I;16B", "I;16L", "F")
 
 
@@ -23,12 +26,32 @@ def kept_side(image_size: int, smallest_crop_area: float) -> int:
 def decode(data: bytes, side: int) -> np.ndarray:
     """Decode to [H, W, 3], upright, with the shorter side shrunk to `side` if it is longer."""
     with Image.open(io.BytesIO(data)) as opened:
+        if math.prod(opened.size) > MOST_PIXELS:
+            raise ValueError(
+                f"{opened.width} x {opened.height} px is above the limit of {MOST_PIXELS:,} pixels"
+            )
         # JPEG can skip detail while decoding; twice the kept side leaves the resampling filter its input.
         opened.draft(None, (2 * side, 2 * side))
         image = _to_rgb(ImageOps.exif_transpose(opened))
     scale = min(1, side / min(image.size))
     width, height = (min(round(length * scale), LONGEST_SIDES * side) for length in image.size)
     return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+
+
+def try_decode(data: bytes, side: int) -> np.ndarray | str:
+    """The pixels, or why there are none."""
+    try:
+        return decode(data, side)
+    except MemoryError:
+        raise
+    except Exception as error:  # each of Pillow's formats fails in its own way
+        return (
+            "empty"
+            if not data
+            else "not an image"
+            if "cannot identify" in str(error)
+            else str(error) or repr(error)
+        )
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -16,15 +16,17 @@ from torch import Tensor
 from ssel import workers
 from ssel.batch import TrainingBatches
 from ssel.checkpoint import Checkpoint, Progress
-from ssel.domain import Domain, DomainLike, as_domain, split
+from ssel.domain import Domain, DomainLike, as_domain
 from ssel.errors import InputError, NonFiniteLossError
 from ssel.evaluate import Evaluation, evaluate
+from ssel.files import Blob
 from ssel.frozen import FrozenEncoder, feature_width
 from ssel.hardware import Hardware
 from ssel.network import Network
 from ssel.recipe import Recipe
 from ssel.residency import resident
 from ssel.sampling import Stream, generator
+from ssel.splitting import split
 from ssel.step import Stepper, learning_rate
 
 TRACE_POINTS = 200
@@ -52,7 +54,7 @@ def fit(
     *,
     seed: int = 0,
     hardware: Hardware | None = None,
-    checkpoint: str | Path | None = None,
+    checkpoint: str | Path | Blob | None = None,
     until_epoch: int | None = None,
     on_epoch: Callable[[Progress], None] | None = None,
 ) -> Fit:
@@ -69,17 +71,17 @@ def fit(
     config = recipe.train
     config.check_batch(len(sources), workers.count())
     domains = {name: as_domain(data) for name, data in sources.items()}
-    parts = split(domains, seed)
+    training, held_back = split(domains, seed)
     classes = 1 + max(int(domain.labels.max()) for domain in domains.values())
-    epoch_steps = config.epoch_steps(sum(map(len, parts[0].values())), len(sources))
+    epoch_steps = config.epoch_steps(sum(map(len, training.values())), len(sources))
 
     with torch.random.fork_rng(devices=[hardware.device] if hardware.is_gpu else []), ExitStack() as stack:
         # Sources may hold a frozen encoder's features already; the orchestrator caches them.
         frozen = None
         if config.freeze_encoder and feature_width(domains) is None:
-            frozen = FrozenEncoder(recipe.encoder_arguments, hardware)
+            frozen = FrozenEncoder(recipe.encoder_choice, hardware)
         training, validation = resident(
-            [frozen.embed_all(part) if frozen else part for part in parts], hardware
+            [frozen.embed_all(part) if frozen else part for part in (training, held_back)], hardware
         )
         batches = TrainingBatches(list(training.values()), config, recipe.image_size, seed, hardware)
 
@@ -89,9 +91,8 @@ def fit(
         stepper = Stepper(model, config, hardware)
         progress, saved = Progress(), None
         if checkpoint:
-            saved = stack.enter_context(
-                closing(Checkpoint(Path(checkpoint), _identity(recipe, training, seed)))
-            )
+            path = Path(checkpoint) if isinstance(checkpoint, str) else checkpoint
+            saved = stack.enter_context(closing(Checkpoint(path, _identity(recipe, training, seed))))
             progress = saved.load(stepper)
 
         last_epoch = config.epochs if until_epoch is None else min(until_epoch, config.epochs)
@@ -122,7 +123,7 @@ def fit(
     network.zero_grad()
     if frozen:
         network.encoder = torch.nn.Sequential(frozen, network.encoder)
-    return Fit(network.eval(), progress, parts[1], recipe.image_size, hardware)
+    return Fit(network.eval(), progress, held_back, recipe.image_size, hardware)
 
 
 def _train(

@@ -8,7 +8,7 @@ from torch import nn
 
 from ssel.config import NO_AUGMENTATION, TrainConfig, settings_in_effect
 from ssel.encoder_names import SMALL_CNN, resolve_encoder
-from ssel.encoders import build_encoder
+from ssel.encoders import EncoderChoice, HashablePath, build_encoder, weights_identity
 from ssel.errors import InputError, unknown
 from ssel.frozen import Neck
 from ssel.hardware import Hardware
@@ -33,6 +33,7 @@ class Recipe:
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # {"ssel": {"heads": 3}}
     encoder: str = "resnet18"
     pretrained: bool = True
+    encoder_weights: str | HashablePath | None = None  # a file, in place of the hub's weights
     train: TrainConfig = field(default_factory=TrainConfig)
 
     def __post_init__(self) -> None:
@@ -44,17 +45,20 @@ class Recipe:
                 if f"{name}.{option}" not in known:
                     raise unknown("option", f"{name}.{option}", known)
         self.method_configs()
-        if self.train.freeze_encoder and (self.encoder == SMALL_CNN or not self.pretrained):
-            raise InputError(
-                f"train.freeze_encoder needs pretrained weights, and {self.encoder} has none here."
-            )
+        if self.encoder == SMALL_CNN or not self.pretrained:
+            if self.encoder_weights:
+                raise InputError("encoder_weights needs a timm encoder and pretrained: true.")
+            if self.train.freeze_encoder:
+                raise InputError(
+                    f"train.freeze_encoder needs pretrained weights, and {self.encoder} has none here."
+                )
 
     def method_configs(self) -> list[tuple[type[Method], Any]]:
         return [(cls, cls.Config(**self.options.get(cls.name, {}))) for cls in parse_methods(self.method)]
 
     @property
     def image_size(self) -> int:
-        return self.train.image_size or resolve_encoder(self.encoder, self.pretrained)[1]
+        return self.train.image_size or self.encoder_choice.image_size
 
     @property
     def kept_side(self) -> int:
@@ -62,14 +66,14 @@ class Recipe:
         return kept_side(self.image_size, 1 if self.train.freeze_encoder else self.train.augment.crop)
 
     @property
-    def encoder_arguments(self) -> tuple[str, bool, int]:
-        """The full name, whether weights are loaded, and the image size."""
-        name = resolve_encoder(self.encoder, self.pretrained)[0]
-        return name, self.pretrained and name != SMALL_CNN, self.image_size
+    def encoder_choice(self) -> EncoderChoice:
+        name, own_size = resolve_encoder(self.encoder, self.pretrained and not self.encoder_weights)
+        pretrained = self.pretrained and name != SMALL_CNN
+        return EncoderChoice(name, pretrained, self.train.image_size or own_size, self.encoder_weights)
 
     def settings(self, sources: int) -> dict[str, Any]:
         """Plain values that are equal for two recipes if they train alike on this many source domains."""
-        name, pretrained, image_size = self.encoder_arguments
+        name, pretrained, image_size, weights_file = self.encoder_choice
         domains_per_step = min(sources, self.train.domains_per_step)
         train = replace(self.train, image_size=image_size, domains_per_step=domains_per_step)
         if train.freeze_encoder:
@@ -83,16 +87,14 @@ class Recipe:
             "encoder": name,
             "pretrained": pretrained,
             "train": settings_in_effect(train),
-        }
+        } | ({"encoder_weights": weights_identity(self.encoder_choice)} if weights_file else {})
 
     def build(
         self, classes: int, domains: int, hardware: Hardware, feature_width: int | None = None
     ) -> Model:
         """With `feature_width`, a neck over a frozen encoder's features takes the encoder's place."""
         encoder = (
-            Neck(feature_width, classes)
-            if feature_width
-            else build_encoder(*self.encoder_arguments, hardware)
+            Neck(feature_width, classes) if feature_width else build_encoder(self.encoder_choice, hardware)
         )
         shapes = Shapes(encoder.map_width, encoder.feature_width, classes, domains)
         methods = [cls(config, shapes) for cls, config in self.method_configs()]

@@ -22,8 +22,21 @@ def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:
 class Sampler:
     """Walks through each domain in shuffled passes; smaller domains come round sooner."""
 
-    def __init__(self, sizes: Sequence[int], batch_size: int, domains_per_step: int, seed: int) -> None:
-        self.sizes, self.batch_size, self.seed = sizes, batch_size, seed
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        batch_size: int,
+        domains_per_step: int,
+        seed: int,
+        balanced_labels: Sequence[np.ndarray] = (),
+    ) -> None:
+        """With each domain's labels, its classes take turns."""
+        self.batch_size, self.seed = batch_size, seed
+        self.classes = [[np.flatnonzero(own == label) for label in np.unique(own)] for own in balanced_labels]
+        # A balanced pass holds as many images of every class.
+        self.sizes = [
+            size + -size % len(own) for size, own in zip(sizes, self.classes, strict=False)
+        ] or sizes
         self.domains_per_step = min(domains_per_step, len(sizes))
         self._latest_pass: dict[int, tuple[int, np.ndarray]] = {}
 
@@ -44,6 +57,12 @@ class Sampler:
 
     def _order(self, domain: int, number: int) -> np.ndarray:
         if domain not in self._latest_pass or self._latest_pass[domain][0] != number:
-            order = generator(self.seed, Stream.ORDER, domain, number).permutation(self.sizes[domain])
+            rng = generator(self.seed, Stream.ORDER, domain, number)
+            order = self._balanced(domain, rng) if self.classes else rng.permutation(self.sizes[domain])
             self._latest_pass[domain] = number, order
         return self._latest_pass[domain][1]
+
+    def _balanced(self, domain: int, rng: np.random.Generator) -> np.ndarray:
+        turns = self.sizes[domain] // len(self.classes[domain])
+        drawn = [np.resize(rng.permutation(members), turns) for members in self.classes[domain]]
+        return rng.permuted(np.stack(drawn, axis=1), axis=1).ravel()

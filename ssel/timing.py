@@ -41,7 +41,7 @@ def time_recipe(recipe: Recipe, sources: Mapping[str, Domain], hardware: Hardwar
     hardware.tune_process()
     feature_s, started = 0.0, time.perf_counter()
     if recipe.train.freeze_encoder:
-        encoder, first = FrozenEncoder(recipe.encoder_arguments, hardware), next(iter(sources.values()))
+        encoder, first = FrozenEncoder(recipe.encoder_choice, hardware), next(iter(sources.values()))
         encoder.features(first.take(slice(8)))
         embedding_started = time.perf_counter()
         sources = encoder.embed_all(sources)

@@ -1,6 +1,7 @@
 """Collectives over the data-parallel workers. On one process each is the identity."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -13,6 +14,18 @@ def count() -> int:
 
 def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
+
+
+def wait_for_all() -> None:
+    if count() > 1:
+        dist.barrier()
+
+
+def gather(value: Any) -> list[Any]:
+    values = [value] * count()
+    if count() > 1:
+        dist.all_gather_object(values, value)
+    return values
 
 
 def share(total: int) -> slice:

@@ -1,11 +1,14 @@
 import os
+import uuid
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
 
+from orchestrator.data.copies import MIRROR_VARIABLE
 from orchestrator.ray_runtime import JOB_VARIABLE, LOOPBACK_ENVIRONMENT
+from tests.servers import s3_server
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -18,11 +21,15 @@ def private_environment(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("user")
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("WANDB_", "RAY_", JOB_VARIABLE))]:
+        for name in [
+            name for name in os.environ if name.startswith(("WANDB_", "RAY_", "AWS_", JOB_VARIABLE))
+        ]:
             patch.delenv(name)
         variables = LOOPBACK_ENVIRONMENT | {
             "HF_HOME": HF_HOME,
             "XDG_CACHE_HOME": folder / "cache",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            MIRROR_VARIABLE: "no-downloads:",
             "NETRC": folder / "netrc",
             "WANDB_CONFIG_DIR": folder / "wandb",
             "WANDB_BASE_URL": "http://127.0.0.1:9",
@@ -66,3 +73,16 @@ def tiny_pretrained(hub_cache, monkeypatch):
         monkeypatch.setenv(name, value)
         monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
     return "test_resnet"
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with s3_server() as server, pytest.MonkeyPatch.context() as patch:
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def bucket(s3):
+    return s3.new_bucket(f"bucket-{uuid.uuid4().hex[:8]}")

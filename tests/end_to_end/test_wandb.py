@@ -8,7 +8,7 @@ from orchestrator.records import write_rows
 from orchestrator.tracking import mirroring
 from tests.end_to_end.commands import BIN, read_csv, results, ssel, wait_for
 from tests.end_to_end.wandb_server import wandb_server
-from tests.orchestration.records import made_up_run, record
+from tests.orchestration.records import grid_of, made_up_run, record
 
 
 def offline_records(out, trial):
@@ -74,10 +74,11 @@ def test_live_epochs_arrive_while_training_and_once_across_commands(tmp_path, mo
     with wandb_server() as (runs, login):
         for name, value in login.items():
             monkeypatch.setenv(name, value)
-        with mirroring(folder, enabled=True):
+        with mirroring(grid := grid_of(folder), enabled=True) as tell:
             train_to(folder, 2)
+            tell(grid.brackets)
             wait_for(lambda: any(len(run["history"]) == 2 for run in list(runs.values())), timeout_s=60)
-        with mirroring(folder, enabled=True):
+        with mirroring(grid_of(folder), enabled=True):
             train_to(folder, 4, a=0.25)
     (run,) = runs.values()
     assert [row["epoch"] for row in run["history"]] == [1, 2, 3, 4] and run["summary"]["test_acc"] == 0.25
@@ -102,7 +103,7 @@ def test_a_server_that_never_answers_leaves_offline_runs(tmp_path, monkeypatch, 
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
         monkeypatch.setenv("WANDB_API_KEY", "k" * 40)
-        with mirroring(folder, enabled=True):
+        with mirroring(grid_of(folder), enabled=True):
             train_to(folder, 4, a=0.25)
     assert "W&B went offline" in capsys.readouterr().out
     check_trajectories(offline_history(offline_records(tmp_path, "0-0-0")), folder.trial("0-0-0").path)

@@ -136,7 +136,7 @@ def test_rungs_follow_the_length_of_the_run():
         ("encoder=resnet81", "Did you mean 'resnet18'?"),
         ("encoder=small_cnn train.freeze_encoder=true", "needs pretrained weights"),
         ("datasets=[pasc]", "Did you mean 'pacs'?"),
-        ("datasets=[/no/such/folder]", "There is no folder /no/such/folder."),
+        ("datasets=[/no/such/folder]", "There is no folder or file /no/such/folder."),
         (f"--out {os.devnull}/x", "is a file"),
     ],
 )
@@ -177,7 +177,7 @@ def test_somebody_elses_results_are_not_overwritten(tmp_path):
     ("arguments", "never_loaded", "shown"),
     [
         ("--help", "torch ray pandas", "status"),
-        ("run full_grid", "ray timm wandb", "home/data/pacs/<domain>"),
+        ("run full_grid", "ray timm wandb", "home/data/vlcs/<domain>"),
     ],
 )
 def test_help_and_refusals_come_before_the_slow_imports(arguments, never_loaded, shown):
@@ -189,3 +189,17 @@ app({arguments.split()})
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "loaded: []" in result.stdout and shown in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [
+        ("train.augment=false", (1, False, 0, 0)),
+        ("train.augment={crop: false, flip: no}", (1, False, 0.3, 0.1)),
+        ("train.augment={color: off, grey: false, crop: true}", (0.7, True, 0, 0)),
+    ],
+)
+def test_each_augmentation_has_a_switch(override, expected):
+    assert (
+        tuple(vars(plan_of("full_grid", override).datasets[0].recipes[0].train.augment).values()) == expected
+    )

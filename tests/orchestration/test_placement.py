@@ -1,7 +1,8 @@
 import pytest
 
 from orchestrator.experiment import GridConfig
-from orchestrator.placement import NodeKind, Placement, gpu_share, place
+from orchestrator.nodes import NodeKind
+from orchestrator.placement import Placement, gpu_share, place
 from ssel import InputError
 
 GIB = 2**30
@@ -23,13 +24,13 @@ CLOUD = [NodeKind(cpus=0, gpus=0, memory=0, count=1), NodeKind(cpus=8, gpus=1, m
     ],
 )
 def test_cores_cards_and_memory_are_filled_but_not_exceeded(nodes, trials, worker_gib, options, expected):
-    assert place(GridConfig(datasets=("x",), **options), nodes, trials, worker_gib * GIB) == expected
+    assert place(GridConfig(**options), nodes, trials, lambda: worker_gib * GIB) == expected
 
 
 @pytest.mark.parametrize("options", [{"gpus": 1}, {"workers": 9}, {"cpus": 16}])
 def test_a_request_that_can_never_be_met_is_refused(options):
     with pytest.raises(InputError, match="can offer 8 CPUs and 0 GPUs"):
-        place(GridConfig(datasets=("x",), **options), LAPTOP, 1, GIB)
+        place(GridConfig(**options), LAPTOP, 1, lambda: GIB)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from orchestrator.claim import claimed
 from orchestrator.cli import app
 from orchestrator.results import summary_rows, write_results
 from tests.orchestration.records import grid_of, made_up_run, record
@@ -44,7 +45,7 @@ def test_gaps_are_marked_and_no_average_hides_one(tmp_path):
         "It [red]broke",
     ):
         assert text in shown
-    with folder.claimed():
+    with claimed(folder.path):
         assert "Running, 33% done" in status(folder).output
 
 

@@ -1,10 +1,11 @@
 import pytest
 import timm
 import torch
+from safetensors.torch import save_file
 
 import ssel
 from ssel.encoder_names import refuse_misspelling, resolve_encoder
-from ssel.encoders import build_encoder
+from ssel.encoders import EncoderChoice, build_encoder
 from tests.samples import CPU, tensor_sources
 
 
@@ -39,13 +40,46 @@ def test_the_quick_check_lets_every_real_name_through():
     ],
 )
 def test_every_kind_of_encoder_gives_a_map_and_trains(name, map_shape):
-    assert build_encoder(name, False, 64, CPU)(torch.rand(2, 3, 64, 64)).feature_map.shape[1:] == map_shape
+    assert (
+        build_encoder(EncoderChoice(name, False, 64), CPU)(torch.rand(2, 3, 64, 64)).feature_map.shape[1:]
+        == map_shape
+    )
     train = ssel.TrainConfig(epochs=1, steps_per_epoch=1, batch_size=2, image_size=64, lr=1e-3)
     recipe = ssel.Recipe(encoder=name, pretrained=False, train=train)
     assert 0 < ssel.fit(tensor_sources(per_class=3), recipe, hardware=CPU).history[0]["train_loss"] < 3
 
 
 def test_an_encoder_normalises_as_its_weights_expect():
-    encoder, images = build_encoder("test_vit", False, 32, CPU), torch.rand(2, 3, 32, 32)
+    encoder, images = build_encoder(EncoderChoice("test_vit", False, 32), CPU), torch.rand(2, 3, 32, 32)
     mean, std = (torch.tensor(encoder.backbone.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
     torch.testing.assert_close(encoder(images).features, encoder.backbone((images - mean) / std))
+
+
+@pytest.mark.parametrize("save", [save_file, torch.save])
+def test_weights_load_from_a_file(save, tmp_path):
+    file, identities = tmp_path / ("w.safetensors" if save is save_file else "w.pth"), set()
+    recipe = ssel.Recipe(encoder="test_resnet", encoder_weights=file)
+    for _ in range(2):
+        save(weights := timm.create_model("test_resnet", num_classes=5).state_dict(), file)
+        loaded = recipe.build(2, 1, CPU).network.encoder.backbone.state_dict()
+        assert torch.equal(loaded["conv1.0.weight"], weights["conv1.0.weight"])
+        identities.add(recipe.settings(1)["encoder_weights"])
+    assert len(identities) == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda weights: {f"backbone.{key}": own for key, own in weights.items()}, "it lacks conv1.0.weight"),
+        (
+            lambda weights: weights | {"layer1.1.conv1.weight": torch.zeros(1)},
+            "also holds layer1.1.conv1.weight",
+        ),
+        (lambda weights: weights | {"conv1.0.weight": torch.zeros(1)}, "size mismatch"),
+        (lambda weights: {"run": print}, "Cannot build encoder"),
+    ],
+)
+def test_weights_of_another_model_are_refused(change, cause, tmp_path):
+    torch.save(change(timm.create_model("test_resnet").state_dict()), tmp_path / "w.pth")
+    with pytest.raises(ssel.InputError, match=cause):
+        ssel.Recipe(encoder="test_resnet", encoder_weights=tmp_path / "w.pth").build(2, 1, CPU)

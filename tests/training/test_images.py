@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ssel.images import decode, kept_side
+from ssel.images import decode, kept_side, try_decode
 
 
 def encoded(image, kind="PNG", **options):
@@ -42,3 +42,10 @@ def test_exif_rotation_is_applied():
     exif = Image.Exif()
     exif[0x0112] = 6
     assert decode(encoded(Image.new("RGB", (8, 4)), "JPEG", exif=exif), 16).shape == (8, 4, 3)
+
+
+def test_an_image_beyond_the_pixel_limit_is_refused_by_its_header():
+    header = b"P5 20000 14000 255 "
+    with pytest.warns(Image.DecompressionBombWarning):
+        assert try_decode(header, 8) == "20000 x 14000 px is above the limit of 268,435,456 pixels"
+    assert "pixels" not in try_decode(b"P5 16320 12240 255 ", 8)  # a phone's 200 megapixels

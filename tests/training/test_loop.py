@@ -118,3 +118,20 @@ ssel.Recipe(encoder="resnet18").image_size
 print(*[name for name in ("torch", "ray", "wandb", "orchestrator") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["torch"]
+
+
+def test_a_checkpoint_that_is_cut_short_or_holds_code_is_refused_unrun(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    ssel.fit(
+        tensor_sources(), tiny_recipe(epochs=1), hardware=CPU, checkpoint=(file := tmp_path / "state.pt")
+    )
+    whole = file.read_bytes()
+    torch.save({"format": Trap()}, file)
+    for data in (file.read_bytes(), whole[:-100], whole[:1], b""):
+        file.write_bytes(data)
+        with pytest.raises(ssel.InputError, match="not a whole checkpoint"):
+            ssel.fit(tensor_sources(), tiny_recipe(epochs=1), hardware=CPU, checkpoint=file)
+    assert not (tmp_path / "ran").exists()

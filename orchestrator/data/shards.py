@@ -7,7 +7,6 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from orchestrator.progress import progress
+from orchestrator.storage import Location, each, location
 from ssel.errors import InputError
-from ssel.files import atomic_path
-from ssel.images import DECODER_VERSION, decode
+from ssel.files import write_whole
+from ssel.images import DECODER_VERSION, try_decode
 
 FORMAT = 1
 SHARD_BYTES = 48 * 2**20  # at most, for square images
@@ -34,15 +34,17 @@ SCHEMA = pa.schema(
     metadata={"format": str(FORMAT)},
 )
 
+Index = list[tuple[int, int, str | None]]  # each file's height, width and error
+
 
 @dataclass(frozen=True)
 class Shard:
-    path: Path
+    path: Location
     side: int
     files: dict[str, str]  # digest -> a file with that content, in the order of the digests
 
 
-def plan_shards(files: dict[str, str], side: int, cache: Path) -> list[Shard]:
+def plan_shards(files: dict[str, str], side: int, cache: Location) -> list[Shard]:
     limit = min(max(SHARD_BYTES // (3 * side * side), 1), MOST_IMAGES)
     shards = []
     for digests in _buckets(sorted(files), limit):
@@ -62,16 +64,16 @@ def _buckets(digests: list[str], limit: int, bit: int = 255) -> Iterator[list[st
         yield digests
 
 
-def write_missing(shards: Sequence[Shard]) -> None:
-    missing = list({shard.path: shard for shard in shards if not shard.path.exists()}.values())
-    if not missing:
-        return
-    jobs = [{"path": str(shard.path), "side": shard.side, "files": shard.files} for shard in missing]
-    total, done = sum(len(shard.files) for shard in missing), 0
+def write_shards(shards: Sequence[Shard], ray_options: dict[str, Any]) -> None:
+    jobs = [
+        json.dumps({"path": str(shard.path), "side": shard.side, "files": shard.files}) for shard in shards
+    ]
+    total, done = sum(len(shard.files) for shard in shards), 0
     with progress("Decoding") as report:
-        for row in items_dataset([json.dumps(job) for job in jobs]).map(_write_shard).iter_rows():
+        report(0, f"{total:,} images")
+        for row in items_dataset(jobs).map(_write_shard, **ray_options).iter_rows():
             if row["problem"]:
-                raise InputError(row["problem"])
+                raise OSError(row["problem"])
             done += row["images"]
             report(done / total, f"{done:,} of {total:,} images")
 
@@ -90,43 +92,44 @@ def items_dataset(items: list[str], *, in_order: bool = False) -> Any:
 def _write_shard(row: dict[str, Any]) -> dict[str, Any]:
     job = json.loads(row["item"])
     try:
-        rows = [_decode_file(digest, Path(path), job["side"]) for digest, path in job["files"].items()]
-        with atomic_path(Path(job["path"])) as scratch:
-            table = pa.Table.from_pylist(rows, SCHEMA)
-            pq.write_table(table, scratch, compression="lz4", use_dictionary=False, write_statistics=False)
+        files = list(job["files"].items())
+        rows = each(lambda file: _decode_file(file[0], file[1], job["side"]), files, location(files[0][1]))
+        table, sink = pa.Table.from_pylist(rows, SCHEMA), pa.BufferOutputStream()
+        pq.write_table(table, sink, compression="lz4", use_dictionary=False, write_statistics=False)
+        write_whole(location(job["path"]), memoryview(sink.getvalue()))
     except (OSError, InputError) as error:
         return {"images": 0, "problem": f"Cannot write a shard: {error}"}
     return {"images": len(rows), "problem": ""}
 
 
-def _decode_file(digest: str, path: Path, side: int) -> dict[str, Any]:
-    data = path.read_bytes()
+def _decode_file(digest: str, path: str, side: int) -> dict[str, Any]:
+    data = location(path).read_bytes()
     if hashlib.sha256(data).hexdigest() != digest:
         raise InputError(f"{path} changed while it was being read. Run the command again.")
-    try:
-        pixels = decode(data, side)
-    except MemoryError:
-        raise
-    except Exception as error:  # each of Pillow's formats fails in its own way
-        return {"digest": digest, "error": "not an image" if "cannot identify" in str(error) else str(error)}
+    if isinstance(pixels := try_decode(data, side), str):
+        return {"digest": digest, "error": pixels}
     return {"digest": digest, "height": pixels.shape[0], "width": pixels.shape[1], "image": pixels.tobytes()}
 
 
-def read_index(shard: Shard) -> list[dict[str, Any]]:
-    """Every column but the pixels."""
+def _read(path: Location, columns: list[str]) -> pa.Table:
+    with path.open("rb") as file:
+        return pq.ParquetFile(file).read(columns, use_threads=False)
+
+
+def read_index(path: Location) -> Index | None:
+    """None if the shard is missing or damaged."""
     try:
-        return pq.ParquetFile(shard.path).read(["digest", "height", "width", "error"]).to_pylist()
-    except pa.ArrowInvalid as error:
-        raise InputError(f"The cached shard {shard.path} is damaged. Delete it and run again.") from error
+        return list(zip(*_read(path, ["height", "width", "error"]).to_pydict().values(), strict=True))
+    except (FileNotFoundError, pa.ArrowInvalid):
+        return None
 
 
 def read_pixels(paths: pa.Table) -> pa.Table:
     """A Ray Data task: the decoded images of the shards named in `paths`."""
-    tables = [pq.ParquetFile(path).read(["image"], use_threads=False) for path in paths["item"].to_pylist()]
-    images = pa.concat_tables(tables)
+    images = pa.concat_tables(_read(location(path), ["image"]) for path in paths["item"].to_pylist())
     return images.drop_null() if images["image"].null_count else images
 
 
-def read_images(path: Path) -> list[np.ndarray]:
-    rows = pq.ParquetFile(path).read(["height", "width", "image"]).drop_null().to_pylist()
+def read_images(path: Location) -> list[np.ndarray]:
+    rows = _read(path, ["height", "width", "image"]).drop_null().to_pylist()
     return [np.frombuffer(row["image"], np.uint8).reshape(row["height"], row["width"], 3) for row in rows]

@@ -4,12 +4,12 @@ The images are from Alpaydin and Kaynak, "Optical Recognition of Handwritten Dig
 """
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
-from filelock import FileLock
 from PIL import Image
-from platformdirs import user_cache_path
+
+from orchestrator.data.unpacked import made_once
+from orchestrator.storage import node_cache
 
 NAME = "digits"
 VERSION = 1
@@ -45,13 +45,7 @@ STYLES = {"notebook": _notebook, "pencil": _pencil, "photocopy": _photocopy, "po
 
 
 def digits_folder() -> Path:
-    folder = user_cache_path("ssel", ensure_exists=True) / f"{NAME}-{VERSION}"
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            with TemporaryDirectory(dir=folder.parent) as scratch:
-                _draw(Path(scratch, NAME))
-                Path(scratch, NAME).rename(folder)
-    return folder
+    return made_once(node_cache() / f"{NAME}-{VERSION}", _draw)
 
 
 def _draw(folder: Path) -> None:

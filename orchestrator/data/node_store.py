@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from filelock import FileLock
-from platformdirs import user_cache_path
 
-from orchestrator.prepare import PreparedDomain
-from orchestrator.shards import items_dataset, read_pixels
+from orchestrator.data.prepare import PreparedDomain
+from orchestrator.data.shards import items_dataset, read_pixels
+from orchestrator.nodes import on_this_node
+from orchestrator.storage import node_cache
 from ssel.files import UNFINISHED, atomic_path
 from ssel.store import ImageStore
 
@@ -31,25 +32,25 @@ def open_store(domain: PreparedDomain) -> ImageStore:
 
 def fill_stores(domains: Iterable[PreparedDomain]) -> None:
     wanted = {_path(domain): domain for domain in domains}
-    if all(path.exists() for path in wanted):
+    if all(_is_whole(*own) for own in wanted.items()):
         return
     with FileLock(_folder() / ".lock"):
         for abandoned in _folder().glob(UNFINISHED):
             abandoned.unlink()
-        if missing := {path: domain for path, domain in wanted.items() if not path.exists()}:
+        if missing := {path: domain for path, domain in wanted.items() if not _is_whole(path, domain)}:
             _stream(missing)
 
 
-def _stream(missing: dict[Path, PreparedDomain]) -> None:
-    from ray.data import TaskPoolStrategy
+def _is_whole(path: Path, domain: PreparedDomain) -> bool:
+    expected = 3 * domain.sizes.prod(axis=1).sum() + ImageStore.padding(domain.sizes)
+    return path.exists() and path.stat().st_size == expected
 
+
+def _stream(missing: dict[Path, PreparedDomain]) -> None:
     shards = items_dataset(
         [str(shard) for domain in missing.values() for shard in domain.shards], in_order=True
     )
-    # No CPU is asked for: trials may hold them all, and would wait for these tasks for ever.
-    tables = shards.map_batches(
-        read_pixels, batch_size=1, batch_format="pyarrow", num_cpus=0, compute=TaskPoolStrategy(READERS)
-    )
+    tables = shards.map_batches(read_pixels, batch_size=1, batch_format="pyarrow", **on_this_node(READERS))
     batches: Iterable[pa.Table] = tables.iter_batches(batch_size=None, batch_format="pyarrow")
     images = (image.as_buffer() for batch in batches for image in batch["image"])
     for path, domain in missing.items():
@@ -61,7 +62,7 @@ def _stream(missing: dict[Path, PreparedDomain]) -> None:
 
 
 def _folder() -> Path:
-    return user_cache_path("ssel") / "stores" / f"v{FORMAT}"
+    return node_cache() / "stores" / f"v{FORMAT}"
 
 
 def _path(domain: PreparedDomain) -> Path:
