@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.accuracy import accuracy
 from benchmarks.pruning import pruning
 from benchmarks.runs import frozen, grid, overhead, throughput
+from benchmarks.scale import first_step, larger_than_memory, many_trials, preparing
 from benchmarks.step import step
 from benchmarks.untuned import untuned
 
@@ -19,6 +20,10 @@ BENCHMARKS: dict[str, Callable[[Path, Path], None]] = {
     "frozen": frozen,
     "pruning": pruning,
     "accuracy": accuracy,
+    "first_step": first_step,
+    "preparing": preparing,
+    "larger_than_memory": larger_than_memory,
+    "many_trials": many_trials,
     "untuned": lambda data, scratch: untuned(data, scratch, options.photos and options.photos.resolve()),
 }
 

@@ -17,7 +17,8 @@ from typing import Any
 import psutil
 
 from orchestrator import reaper
-from orchestrator.ray_runtime import LOOPBACK_ENVIRONMENT, NO_STATISTICS, private_home
+from orchestrator.lean_start import private_home
+from orchestrator.ray_runtime import LOOPBACK_ENVIRONMENT, NO_STATISTICS
 
 CHECKOUT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -67,6 +68,8 @@ def _autoscaling(
         "idle_timeout_minutes": idle_s / 60,
         "provider": provider | dict.fromkeys(switches, True),
         "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},

@@ -75,11 +75,11 @@ def run(
 ) -> None:
     """Run an experiment, or resume it."""
     with _exit_statuses():
-        from orchestrator.driver import plan_run, run_experiment
+        from orchestrator import driver
 
         if dry_run:
-            plan_run(experiment, overrides or [], out, address, need_data=False)
-        elif (run_experiment(experiment, overrides or [], out, address)["status"] == "failed").any():
+            driver.dry_run(experiment, overrides or [], out, address)
+        elif (driver.run_experiment(experiment, overrides or [], out, address)["status"] == "failed").any():
             raise typer.Exit(FAILED)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from orchestrator import ray_runtime
 from orchestrator.console import say
 from orchestrator.data.shards import Shard, write_shards
+from orchestrator.lean_start import HeadStart
 from orchestrator.nodes import node_count, on_this_node
 from orchestrator.storage import Location, Remote, location
 from ssel.errors import InputError
@@ -21,9 +22,9 @@ class Cluster(ExitStack):
         super().__init__()
         self.address, self.unchecked, self.is_connected = address, dict(shared), False
 
-    def connect(self) -> None:
+    def connect(self, head_start: HeadStart | None = None) -> None:
         if not self.is_connected:
-            self.enter_context(ray_runtime.connected(self.address))
+            self.enter_context(ray_runtime.connected(self.address, head_start))
             self.is_connected = True
 
     def require_shared(self, files: Mapping[str, Location] | None = None) -> None:

@@ -1,5 +1,6 @@
 """A whole run: plan, prepare the data, train what is left, and report."""
 
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -11,13 +12,16 @@ from typing import TYPE_CHECKING
 
 from orchestrator import ray_runtime
 from orchestrator.claim import Claim, claimed
+from orchestrator.cluster import Cluster
 from orchestrator.console import say
+from orchestrator.data.shards import Shard
 from orchestrator.dispatch import Dispatcher
 from orchestrator.experiment import WandbConfig, parse_experiment
 from orchestrator.grid import BracketState, Grid
+from orchestrator.lean_start import HeadStart
 from orchestrator.nodes import node_count
 from orchestrator.placement import Placement, place_plan
-from orchestrator.plan import Plan, make_plan
+from orchestrator.plan import Draft, Plan, draft_plan
 from orchestrator.progress import progress
 from orchestrator.records import RunFolder, RunRecord, write_record
 from orchestrator.results import result_rows, write_results
@@ -26,47 +30,59 @@ from orchestrator.storage import Remote, StorageError, node_cache, require_folde
 from orchestrator.table import table_lines
 from orchestrator.tracking import mirroring
 from orchestrator.versions import package_versions
+from ssel.encoder_names import SMALL_CNN
 from ssel.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from orchestrator.data.shards import Shard
     from orchestrator.trial_spec import Trials
 
 RESULTS_EVERY_S = 30
 
 
-def plan_run(
-    source: Source, overrides: Overrides, out: str | Path | None, address: str | None, *, need_data: bool
-) -> tuple[Plan, RunFolder]:
-    experiment = parse_experiment(read_settings(source, overrides))
-    folder = _run_folder(out or f"~/ssel-runs/{experiment.settings.name}")
-    # A cluster that needs a bucket for its results has no shared disk for the shards either.
-    in_bucket = isinstance(folder.path, Remote) and (address or ray_runtime.in_job())
-    plan = make_plan(
-        experiment,
-        need_data=need_data,
-        default_cache=folder.path / "shards" if in_bucket else None,
-        announce=f"Results: {folder.path}",
-    )
-    for line in plan.describe():
+def dry_run(source: Source, overrides: Overrides, out: str | Path | None, address: str | None) -> None:
+    draft, folder = _draft(source, overrides, out, address, need_data=False)
+    for line in [f"Results: {folder.path}", *draft.finish(need_data=False).describe()]:
         say(line)
-    return plan, folder
 
 
 def run_experiment(
     source: Source, overrides: Overrides, out: str | Path | None, address: str | None
 ) -> "pd.DataFrame":
-    plan, folder = plan_run(source, overrides, out, address, need_data=True)
-    with claimed(folder.path) as claim:
-        grid = _run(plan, claim, address)
+    draft, folder = _draft(source, overrides, out, address, need_data=True)
+    say(f"Results: {folder.path}")
+    shared = {"--out": folder.path, "shard_cache": draft.shard_cache}
+    with claimed(folder.path) as claim, Cluster(address, shared) as cluster:
+        if not _looks_done(folder):
+            warm = draft.trials if draft.experiment.grid.workers == 1 else 0
+            cluster.connect(HeadStart(warm, needs_timm=draft.encoders != {SMALL_CNN}))
+        plan = draft.finish(need_data=True)
+        for line in plan.describe():
+            say(line)
+        grid = _run(plan, claim, cluster)
     for line in [grid.counts(), *table_lines(grid)]:
         say(line)
 
     import pandas as pd
 
     return pd.DataFrame(result_rows(grid)).astype({"val_acc": float, "test_acc": float})
+
+
+def _draft(
+    source: Source, overrides: Overrides, out: str | Path | None, address: str | None, *, need_data: bool
+) -> tuple[Draft, RunFolder]:
+    experiment = parse_experiment(read_settings(source, overrides))
+    folder = _run_folder(out or f"~/ssel-runs/{experiment.settings.name}")
+    # A cluster that needs a bucket for its results has no shared disk for the shards either.
+    in_bucket = isinstance(folder.path, Remote) and (address or ray_runtime.in_job())
+    return draft_plan(experiment, folder.path / "shards" if in_bucket else None, need_data=need_data), folder
+
+
+def _looks_done(folder: RunFolder) -> bool:
+    """Then Ray starts only once the plan shows work."""
+    results = folder.path / "results.csv"
+    return results.exists() and not re.search(rb",(pending|failed),", results.read_bytes())
 
 
 def _run_folder(out: str | Path) -> RunFolder:
@@ -87,46 +103,44 @@ def _run_folder(out: str | Path) -> RunFolder:
     return folder
 
 
-def _run(plan: Plan, claim: Claim, address: str | None) -> Grid:
-    from orchestrator.cluster import Cluster
+def _run(plan: Plan, claim: Claim, cluster: Cluster) -> Grid:
     from orchestrator.trial_spec import specify_trials
 
     config, folder = plan.experiment.grid, RunFolder(claim.folder)
     plan.fetch_weights()
-    with Cluster(address, {"--out": folder.path, "shard_cache": plan.shard_cache}) as cluster:
 
-        @cache
-        def placed() -> Placement:
-            """Whatever the cluster cannot do shows before the first image is decoded."""
-            cluster.connect()
-            placement = place_plan(plan)
-            cluster.require_shared(plan.weight_files)
-            return placement
+    @cache
+    def placed() -> Placement:
+        """Whatever the cluster cannot do shows before the first image is decoded."""
+        cluster.connect()
+        placement = place_plan(plan)
+        cluster.require_shared(plan.weight_files)
+        return placement
 
-        def decode(shards: Sequence["Shard"]) -> None:
-            placed()
-            cluster.decode(shards)
+    def decode(shards: Sequence[Shard]) -> None:
+        placed()
+        cluster.decode(shards)
 
-        trials = specify_trials(plan, decode)
-        grid = Grid(folder, _run_record(plan, folder, trials))
-        dispatcher = Dispatcher(grid, config.keep_models == "all")
-        placement = placed() if dispatcher.open else None
-        grid.run.images_at_start = grid.images_done
-        write_record(folder.record, grid.run)
-        write_results(grid)
-        with mirroring(grid, enabled=config.tracking is not None) as tell_mirror:
-            if placement:
-                try:
-                    _train(plan, dispatcher, trials, placement, claim, tell_mirror)
-                except StorageError:
-                    raise
-                except BaseException as error:
-                    with suppress(OSError):
-                        _conclude(
-                            dispatcher, claim, str(error) if isinstance(error, OSError | InputError) else None
-                        )
-                    raise
-                _conclude(dispatcher, claim, dispatcher.stopped_because)
+    trials = specify_trials(plan, decode)
+    grid = Grid(folder, _run_record(plan, folder, trials))
+    dispatcher = Dispatcher(grid, config.keep_models == "all")
+    placement = placed() if dispatcher.open else None
+    grid.run.images_at_start = grid.images_done
+    write_record(folder.record, grid.run)
+    write_results(grid)
+    with mirroring(grid, enabled=config.tracking is not None) as tell_mirror:
+        if placement:
+            try:
+                _train(plan, dispatcher, trials, placement, claim, tell_mirror)
+            except StorageError:
+                raise
+            except BaseException as error:
+                with suppress(OSError):
+                    _conclude(
+                        dispatcher, claim, str(error) if isinstance(error, OSError | InputError) else None
+                    )
+                raise
+            _conclude(dispatcher, claim, dispatcher.stopped_because)
     return grid
 
 

@@ -41,8 +41,8 @@ def estimate_experiment(source: Source, overrides: Overrides, address: str | Non
         from orchestrator.probe import share_gpus, time_workloads
 
         placement = place_plan(plan)
-        # A run starts up as this command has, and then its workers import what the driver did.
-        start_up_s = 2 * (time.monotonic() - started)
+        # A run starts up as this command has, while its workers import the same on the same cores.
+        start_up_s = 1.5 * (time.monotonic() - started)
         placement = share_gpus(plan, placement)
         say(str(placement))
         workers = min(placement.slots, plan.trials) * placement.workers

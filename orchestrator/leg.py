@@ -80,6 +80,7 @@ def run_leg(leg: Leg) -> None:
             hardware=hardware,
             checkpoint=folder.checkpoint,
             until_epoch=leg.until_epoch,
+            on_start=lambda: record.runtime.update(first_step_at=time.time()),
             on_epoch=write,
         )
 

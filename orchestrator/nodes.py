@@ -60,3 +60,19 @@ def on_this_node(at_once: int) -> dict[str, Any]:
 
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     return {"num_cpus": 0, "label_selector": here, "compute": TaskPoolStrategy(at_once)}
+
+
+def release_abandoned_reservations() -> None:
+    """A Train run whose controller is killed keeps its CPUs and GPUs, unless Ray has a dashboard."""
+    import ray
+    from ray.core.generated.gcs_pb2 import PlacementGroupTableData as Group  # type: ignore[attr-defined]
+    from ray.util.placement_group import PlacementGroup
+
+    job = ray.get_runtime_context().get_job_id()
+    for group in map(
+        Group.FromString, ray._private.state.state._connect_and_get_accessor().get_placement_group_table()
+    ):
+        is_ours = group.creator_job_id.hex() == job and not group.is_detached
+        by_actor = not ray.ActorID(group.creator_actor_id).is_nil() if group.creator_actor_id else False
+        if is_ours and by_actor and group.creator_actor_dead and group.state != Group.REMOVED:
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))

@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.asha import Rung, ladder, planned_epochs
-from orchestrator.console import say
 from orchestrator.data.datasets import (
     Dataset,
+    download_missing,
     find_datasets,
     held_out_domains,
     require_obtainable,
-    with_downloads,
 )
 from orchestrator.data.manifest import for_training
 from orchestrator.experiment import Experiment
 from orchestrator.storage import Location, node_cache, require_folder
 from ssel.domain import VALIDATION_SHARE
+from ssel.encoder_names import check_spelling
 from ssel.encoders import EncoderChoice, weights_identity
 from ssel.errors import InputError
 from ssel.memory import method_size
@@ -178,10 +178,50 @@ class Plan:
         return [note for part in self.datasets for note in part.dataset.notes]
 
 
-def make_plan(
-    experiment: Experiment, *, need_data: bool, default_cache: Location | None = None, announce: str = ""
-) -> Plan:
-    """`announce` is printed once the settings have passed, before any download."""
+@dataclass(frozen=True)
+class Draft:
+    """An experiment that has passed the quick checks. Finishing it imports timm, which takes seconds."""
+
+    experiment: Experiment
+    datasets: list[Dataset]
+    targets: dict[str, list[str]]  # by dataset
+    rows: dict[str, Rows]  # by dataset
+    shard_cache: Location
+
+    @property
+    def trials(self) -> int:
+        """At most."""
+        each_seed = (
+            len(self.targets[name]) * len(own) for name, rows in self.rows.items() for _, own in rows
+        )
+        return len(self.experiment.grid.seed_list) * sum(each_seed)
+
+    @property
+    def encoders(self) -> set[str]:
+        return {
+            candidate.recipe.encoder for rows in self.rows.values() for _, own in rows for candidate in own
+        }
+
+    def finish(self, *, need_data: bool) -> Plan:
+        parts = [
+            DatasetPlan(
+                own,
+                self.targets[own.name],
+                _distinct(self.experiment, self.rows[own.name], len(own.domains) - 1),
+            )
+            for own in self.datasets
+        ]
+        if need_data and not all(dataset.found for dataset in self.datasets):
+            download_missing(self.datasets, self.experiment.data.root)
+            return draft_plan(self.experiment, self.shard_cache, need_data=True).finish(need_data=False)
+        return Plan(self.experiment, parts, self.shard_cache)
+
+
+def make_plan(experiment: Experiment, *, need_data: bool) -> Plan:
+    return draft_plan(experiment, need_data=need_data).finish(need_data=need_data)
+
+
+def draft_plan(experiment: Experiment, default_cache: Location | None = None, *, need_data: bool) -> Draft:
     grid, data = experiment.grid, experiment.data
     variants = math.prod(map(len, (experiment.search | experiment.compare).values()))
     if (at_least := variants * len(grid.seed_list)) > MOST_TRIALS:
@@ -190,32 +230,22 @@ def make_plan(
     def rows_of(own: Experiment) -> Rows:
         return [row for method in grid.methods for row in _rows(own, method)]
 
-    def checked(datasets: list[Dataset]) -> list[DatasetPlan]:
-        targets, parts = held_out_domains(grid.targets, datasets), []
-        for dataset in datasets:
-            defaults = dataset.benchmark.defaults if dataset.benchmark else None
-            parts.append((dataset, rows_of(experiment.with_defaults(defaults)) if defaults else usual_rows))
-            for _, candidates in parts[-1][1]:
-                for candidate in candidates:
-                    candidate.recipe.train.check_batch(len(dataset.domains) - 1, grid.workers)
-        # Last, because resolving an encoder's name imports timm, which takes seconds.
-        return [
-            DatasetPlan(d, targets[d.name], _distinct(experiment, rows, len(d.domains) - 1))
-            for d, rows in parts
-        ]
-
-    usual_rows = rows_of(experiment)
+    usual_rows, rows = rows_of(experiment), {}
     shard_cache = experiment.shard_cache or default_cache or node_cache() / "shards"
     require_folder("shard_cache", shard_cache)
     datasets = find_datasets(data.datasets, data.root)
     if need_data:
         require_obtainable(datasets, data.root)
-    parts = checked(datasets)
-    if announce:
-        say(announce)
-    if need_data and not all(dataset.found for dataset in datasets):
-        parts = checked(with_downloads(datasets, data.root))
-    return Plan(experiment, parts, shard_cache)
+    for dataset in datasets:
+        defaults = dataset.benchmark and dataset.benchmark.defaults
+        rows[dataset.name] = rows_of(experiment.with_defaults(defaults)) if defaults else usual_rows
+    draft = Draft(experiment, datasets, held_out_domains(grid.targets, datasets), rows, shard_cache)
+    for dataset, (_, candidates) in product(datasets, usual_rows):
+        for candidate in candidates:
+            candidate.recipe.train.check_batch(len(dataset.domains) - 1, grid.workers)
+    for encoder in draft.encoders:
+        check_spelling(encoder)
+    return draft
 
 
 def _rows(experiment: Experiment, method: str) -> Iterator[tuple[str, list[Candidate]]]:

@@ -5,14 +5,14 @@ import logging
 import os
 import secrets
 import signal
-import site
 import subprocess
 import sys
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -20,6 +20,7 @@ from unittest.mock import patch
 import psutil
 
 from orchestrator import reaper
+from orchestrator.lean_start import HeadStart, lean_start
 from ssel.errors import InputError
 
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets it for a submitted job's driver
@@ -51,14 +52,8 @@ def in_uploaded_job() -> bool:
     return bool((json.loads(os.environ.get(JOB_VARIABLE, "{}")).get("runtime_env") or {}).get("working_dir"))
 
 
-def private_home(folder: Path) -> Mapping[str, str]:
-    """A head asks three clouds' metadata addresses where it runs, unless its home holds this file."""
-    (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
-
-
 @contextmanager
-def connected(address: str | None) -> Iterator[None]:
+def connected(address: str | None, head_start: HeadStart | None = None) -> Iterator[None]:
     """RAY_ADDRESS alone joins nothing: people export it for `ray job submit`."""
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, DRIVER_ENVIRONMENT))
@@ -70,7 +65,7 @@ def connected(address: str | None) -> Iterator[None]:
                 _join(address or "auto")
                 stack.callback(ray.shutdown)
             else:
-                stack.enter_context(_embedded())
+                stack.enter_context(_embedded(head_start or HeadStart()))
         yield
 
 
@@ -98,7 +93,7 @@ def _join(address: str) -> None:
 
 
 @contextmanager
-def _embedded() -> Iterator[None]:
+def _embedded(head_start: HeadStart) -> Iterator[None]:
     import ray
     import torch
     from ray._private import ray_constants
@@ -107,7 +102,11 @@ def _embedded() -> Iterator[None]:
 
     # Ray sees a container's quota, but not the cores that Slurm or taskset allow.
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count()
-    user_home = str(Path.home())
+    cpus = min(int(get_num_cpus(override_docker_cpu_warning=True)), allowed or 1)
+    # Ray would also count cards that this PyTorch or this driver cannot use.
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    # An early import could fix which GPUs a worker sees before Ray has chosen them.
+    head_start = replace(head_start, workers=0 if gpus else min(head_start.workers, cpus))
     with (
         # Not under TMPDIR, which may be too long for the path of a socket.
         tempfile.TemporaryDirectory(prefix="ssel-", dir="/tmp", ignore_cleanup_errors=True) as folder,
@@ -121,15 +120,13 @@ def _embedded() -> Iterator[None]:
         script = [sys.executable, "-P", reaper.__file__, folder]
         reaping = subprocess.Popen(script, stdin=subprocess.PIPE, start_new_session=True)
         try:
-            with patch.dict(os.environ, {**private_home(Path(folder)), **reaper.marks(folder)}):
+            with lean_start(Path(folder), head_start), patch.dict(os.environ, reaper.marks(folder)):
                 _init(
                     "local",
-                    num_cpus=min(int(get_num_cpus(override_docker_cpu_warning=True)), allowed or 1),
-                    # Ray would also count cards that this PyTorch or this driver cannot use.
-                    num_gpus=torch.cuda.device_count() if torch.cuda.is_available() else 0,
+                    num_cpus=cpus,
+                    num_gpus=gpus,
                     object_store_memory=OBJECT_STORE_BYTES,
                     include_dashboard=False,
-                    runtime_env={"env_vars": {"HOME": user_home}},
                     _temp_dir=folder,
                 )
             yield

@@ -10,12 +10,13 @@ from typing import Any
 from unittest.mock import patch
 
 from ray import tune
+from ray.tune.execution import class_cache
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from orchestrator.dispatch import Dispatcher
 from orchestrator.leg_actor import Assignment, LegActor
-from orchestrator.nodes import lost_nodes
+from orchestrator.nodes import lost_nodes, release_abandoned_reservations
 from orchestrator.placement import Placement
 
 REFRESH_S = 1.0
@@ -61,7 +62,7 @@ class _Watcher(tune.Callback):
         self, dispatcher: Dispatcher, assignment: Assignment, on_progress: Callable[[], None]
     ) -> None:
         self.dispatcher, self.claim, self.on_progress = dispatcher, assignment.claim, on_progress
-        self.due = 0.0
+        self.due, self.has_teams = 0.0, assignment.placement.workers > 1
         self.error: Exception | None = None
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
@@ -89,6 +90,8 @@ class _Watcher(tune.Callback):
         if self.dispatcher.stopped_because:
             raise _StoppedEarlyError
         if time.monotonic() >= self.due:
+            if self.has_teams:
+                release_abandoned_reservations()
             self.dispatcher.refresh()
             self.on_progress()
             self.due = time.monotonic() + REFRESH_S
@@ -109,8 +112,12 @@ def _how(error: Exception | None) -> str:
 def sweep(dispatcher: Dispatcher, assignment: Assignment, on_progress: Callable[[], None]) -> None:
     placement = assignment.placement
     actor = tune.with_resources(tune.with_parameters(LegActor, assignment=assignment), _resources(placement))
-    # With a custom searcher, Tune would show the autoscaler a single pending trial.
-    with patch.dict(os.environ, TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(placement.slots)}):
+    with (
+        # With a custom searcher, Tune would show the autoscaler a single pending trial.
+        patch.dict(os.environ, TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(placement.slots)}),
+        # Tune would copy AWS keys into runtime_env, which Ray shows in clear. Without one, warm workers fit.
+        patch.multiple(class_cache, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=()),
+    ):
         while dispatcher.open and not dispatcher.stopped_because:
             tune_config = tune.TuneConfig(
                 search_alg=_Legs(dispatcher, placement.slots),

@@ -39,6 +39,8 @@ def mirroring(grid: Grid, *, enabled: bool) -> Iterator[Callable[[Iterable[Brack
             text=True,
             start_new_session=True,
         )
+    # Ray's workers run at 15, and the mirror must not take their cores.
+    os.setpriority(os.PRIO_PROCESS, mirror.pid, 19)
     assert mirror.stdin
     pipe, numbers = mirror.stdin.fileno(), {state: number for number, state in enumerate(grid.brackets)}
     os.set_blocking(pipe, False)

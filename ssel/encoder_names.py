@@ -32,10 +32,8 @@ def resolve_encoder(name: str, pretrained: bool) -> tuple[str, int]:
     """The full name, which fixes the weights, and the encoder's own image size."""
     if name == SMALL_CNN:
         return name, 32
-    name = name.removeprefix("timm/")
-    name = PAPER_WEIGHTS.get(name, name)
-    if "timm" not in sys.modules:
-        refuse_misspelling(name)
+    check_spelling(name)
+    name = _timm_name(name)
     timm = import_timm()
     architecture, _, tag = name.partition(".")
     if not timm.is_model(architecture):
@@ -49,6 +47,16 @@ def resolve_encoder(name: str, pretrained: bool) -> tuple[str, int]:
     if config and config.tag and not tag:
         name = f"{architecture}.{config.tag}"
     return name, config.input_size[-1] if config else 224
+
+
+def _timm_name(name: str) -> str:
+    name = name.removeprefix("timm/")
+    return PAPER_WEIGHTS.get(name, name)
+
+
+def check_spelling(name: str) -> None:
+    if name != SMALL_CNN and "timm" not in sys.modules:
+        refuse_misspelling(_timm_name(name))
 
 
 def refuse_misspelling(name: str) -> None:

@@ -56,6 +56,7 @@ def fit(
     hardware: Hardware | None = None,
     checkpoint: str | Path | Blob | None = None,
     until_epoch: int | None = None,
+    on_start: Callable[[], None] | None = None,
     on_epoch: Callable[[Progress], None] | None = None,
 ) -> Fit:
     """Train on 80% of each source domain and keep the epoch that does best on the other 20%.
@@ -95,6 +96,8 @@ def fit(
             saved = stack.enter_context(closing(Checkpoint(path, _identity(recipe, training, seed))))
             progress = saved.load(stepper)
 
+        if on_start:
+            on_start()
         last_epoch = config.epochs if until_epoch is None else min(until_epoch, config.epochs)
         for epoch in range(len(progress.history), last_epoch):
             _seed_torch(hardware, seed, epoch, workers.rank())

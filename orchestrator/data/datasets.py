@@ -75,12 +75,11 @@ def require_obtainable(datasets: Sequence[Dataset], data_root: Location) -> None
         raise InputError("\n".join(lines))
 
 
-def with_downloads(datasets: list[Dataset], data_root: Location) -> list[Dataset]:
+def download_missing(datasets: list[Dataset], data_root: Location) -> None:
     for dataset in datasets:
         # Two benchmarks may come from one download.
         if not dataset.found and dataset.benchmark and not find_copy(dataset.benchmark, data_root):
             download(dataset.benchmark, data_root)
-    return find_datasets([dataset.config for dataset in datasets], data_root)
 
 
 def held_out_domains(targets: Sequence[str], datasets: list[Dataset]) -> dict[str, list[str]]:

@@ -197,7 +197,9 @@ def test_kills_at_random_moments_change_no_result(workers, kills, bucket, tmp_pa
                 driver.wait()
                 driver = start()
             elif victim == "worker":
-                rng.choice(wait_for(lambda: named(head, "ray::LegActor", "ray::RayTrainWorker"))).kill()
+                rng.choice(
+                    wait_for(lambda: named(head, "ray::ResourceTrainable", "ray::RayTrainWorker"))
+                ).kill()
             else:
                 node = rng.choice(wait_for(lambda: worker_nodes(head)))
                 for process in [node, *node.children(recursive=True)]:
@@ -207,7 +209,10 @@ def test_kills_at_random_moments_change_no_result(workers, kills, bucket, tmp_pa
             seen = epochs_done()
             print(time.strftime("%X"), "killed a", victim, "at", seen, flush=True)
         assert driver.wait(400) == 0, (tmp_path / "log").read_text()
-        wait_for(lambda: not named(head, "ray::LegActor", "ray::RayTrain", "ray::Train", "ray::Mailbox"), 60)
+        wait_for(
+            lambda: not named(head, "ray::ResourceTrainable", "ray::RayTrain", "ray::Train", "ray::Mailbox"),
+            60,
+        )
         processes = head.processes()
 
     assert not still_running(processes)

@@ -139,11 +139,13 @@ def test_after_an_interruption_the_same_command_gives_the_undisturbed_result(und
     wait_for(lambda: epochs_done(tmp_path) >= 3)
     processes = psutil.Process(driver.pid).children(recursive=True)
     assert listening_hosts(processes) <= {"127.0.0.1", "::1"}
+    # That is the one process of Ray that reports usage and asks for cloud metadata.
+    assert not [own for own in processes if any(part.endswith("dashboard.py") for part in own.cmdline())]
     (os.killpg if stop == signal.SIGINT else os.kill)(driver.pid, stop)  # a terminal signals the whole group
     output = driver.communicate(timeout=30)[0]
     if stop != signal.SIGKILL:
         assert driver.returncode == 130 and output.endswith("The same command resumes.\n")
-    wait_for(lambda: not still_running(processes), timeout_s=90 if stop == signal.SIGKILL else 5)
+    wait_for(lambda: not still_running(processes), timeout_s=5)
     assert "Stopped at" in ssel("status", tmp_path).stdout
 
     ssel("run", experiment, "--out", tmp_path)
@@ -155,9 +157,9 @@ def test_a_killed_worker_changes_no_result_and_a_second_command_is_refused(undis
     experiment, expected = undisturbed
     driver = start_ssel("run", experiment, "--out", tmp_path)
     wait_for(lambda: epochs_done(tmp_path) >= 3)
-    for process in psutil.Process(driver.pid).children(recursive=True):
-        if process.name().startswith("ray::LegActor"):
-            process.kill()
+    children = psutil.Process(driver.pid).children(recursive=True)
+    (actor,) = (process for process in children if process.name().startswith("ray::Resource"))
+    actor.kill()
     assert "Another command is running" in ssel("run", experiment, "--out", tmp_path, expect=2).stderr
     assert driver.communicate(timeout=180) and driver.returncode == 0
     assert results(tmp_path).drop(columns="seconds").equals(expected)
