@@ -35,7 +35,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 200
-            diskType: pd-balanced
+            diskType: zones/us-central1-a/diskTypes/pd-balanced
             sourceImage: YOUR_DISK_IMAGE
   gpu:
     min_workers: 0

@@ -31,6 +31,7 @@ export PYTHONUNBUFFERED=1 XDG_CACHE_HOME="${XDG_CACHE_HOME:-$HOME/.cache}"
 # Without this file in its home, a head asks three clouds' metadata addresses where it runs.
 head_home=$(mktemp --directory)
 echo '{}' >"$head_home/ray_bootstrap_config.yaml"
+ln --symbolic "$HOME"/{.aws,.config,.local} "$head_home"  # keys and packages, for this node's workers
 
 steps=()
 trap 'kill "${steps[@]}" 2>/dev/null || true; wait; rm -rf "$head_home"' EXIT
@@ -44,7 +45,8 @@ until grep --quiet 'Ray runtime started' "$head_home/log"; do
     sleep 1
 done
 for node in "${nodes[@]:1}"; do
-    srun --nodes=1 --ntasks=1 --nodelist="$node" ray start --address="$address" "${resources[@]}" &
+    srun --nodes=1 --ntasks=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --nodelist="$node" \
+        ray start --address="$address" "${resources[@]}" &
     steps+=($!)
 done
 

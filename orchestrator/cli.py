@@ -105,6 +105,8 @@ def status(folder: Folder) -> None:
         is_live = claim.is_live(run_folder.path)
         if is_live and not run_folder.record.exists():
             return say("Running: preparing the data.")
+        if not run_folder.record.exists() and (lines := run_folder.stop_lines()):
+            return say(lines[0])
         grid = Grid(run_folder, run_folder.read())
         if grid.is_closed:
             state = "Done"

@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from orchestrator import ray_runtime
@@ -14,6 +14,8 @@ from orchestrator.nodes import node_count, on_this_node
 from orchestrator.storage import Location, Remote, location
 from ssel.errors import InputError
 from ssel.files import write_whole
+
+LAUNCH_MINUTES = 30
 
 
 class Cluster(ExitStack):
@@ -57,26 +59,33 @@ class Cluster(ExitStack):
 def _problems(paths: list[Location]) -> list[str]:
     """For each path, why some other node does not find it."""
     import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     if not paths:
         return []
     here = ray.get_runtime_context().get_node_id()
     others = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
     look: Any = ray.remote(_look)
-    # With no worker yet, asking for a CPU elsewhere makes the autoscaler launch one.
-    anywhere_else = look.options(num_cpus=1, label_selector={"ray.io/node-id": f"!{here}"})
     tasks = [
-        look.options(num_cpus=0, label_selector={"ray.io/node-id": node}).remote(paths) for node in others
+        look.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
+            paths
+        )
+        for node in others
     ]
-    if not tasks:
-        say("Waiting for the cluster to launch a worker node.")
     answers = []
     for task in tasks:
-        try:
-            answers.append(ray.get(task, timeout=120))
-        except ray.exceptions.RayError:  # that node has gone since
-            ray.cancel(task)
-    answers = answers or [ray.get(anywhere_else.options(max_retries=-1).remote(paths))]
+        with suppress(ray.exceptions.RayError):  # that node has gone since
+            answers.append(ray.get(task))
+    if not answers:
+        say("Waiting for the cluster to launch a worker node.")
+        task = look.options(num_cpus=1, max_retries=-1, label_selector={"ray.io/node-id": f"!{here}"}).remote(
+            paths
+        )
+        if not ray.wait([task], timeout=60 * LAUNCH_MINUTES)[0]:
+            raise OSError(
+                f"The cluster launched no worker in {LAUNCH_MINUTES} minutes. `ray status` shows why."
+            )
+        answers = [ray.get(task)]
     return [max(problems) for problems in zip(*answers, strict=True)]
 
 

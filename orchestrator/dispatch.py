@@ -14,7 +14,7 @@ class Dispatcher:
         self.grid, self.keep_all_models = grid, keep_all_models
         self.running: dict[str, BracketState] = {}  # by trial
         self.changed: set[BracketState] = set()  # since someone last emptied this
-        self.deaths, self.storage_faults, self.fault = Restarts(), Restarts(), CommonFault()
+        self.deaths, self.outside_faults, self.fault = Restarts(), Restarts(), CommonFault()
         self.stopped_because: str | None = None
         each(self._forget_failures, grid.brackets, grid.folder.path)
         are_closed = each(self._tidy_if_done, grid.brackets, grid.folder.path)
@@ -66,9 +66,9 @@ class Dispatcher:
         else:
             self.leg_ended(trial_id, f"Its process died {RESTARTS + 1} times in one epoch. {how}", traceback)
 
-    def storage_failed(self, trial_id: str, reason: str) -> None:
-        """Never the trial's fault: failing it would hand its place to a worse candidate."""
-        if not self.storage_faults.may_restart(trial_id, self._epochs(trial_id), 0):
+    def surroundings_failed(self, trial_id: str, reason: str) -> None:
+        """A disk, a bucket or a node. Failing the trial would hand its place to a worse candidate."""
+        if not self.outside_faults.may_restart(trial_id, self._epochs(trial_id), 0):
             raise OSError(reason)
         self.leg_ended(trial_id)
 

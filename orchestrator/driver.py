@@ -3,15 +3,15 @@
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator import ray_runtime
-from orchestrator.claim import Claim, claimed
+from orchestrator.claim import Claim, ClaimLostError, claimed
 from orchestrator.cluster import Cluster
 from orchestrator.console import say
 from orchestrator.data.shards import Shard
@@ -23,7 +23,7 @@ from orchestrator.nodes import node_count
 from orchestrator.placement import Placement, place_plan
 from orchestrator.plan import Draft, Plan, draft_plan
 from orchestrator.progress import progress
-from orchestrator.records import RunFolder, RunRecord, write_record
+from orchestrator.records import RunFolder, RunRecord, write_record, write_text
 from orchestrator.results import result_rows, write_results
 from orchestrator.settings import Overrides, Source, read_settings, user_path
 from orchestrator.storage import Remote, StorageError, node_cache, require_folder, user_location
@@ -53,7 +53,7 @@ def run_experiment(
     draft, folder = _draft(source, overrides, out, address, need_data=True)
     say(f"Results: {folder.path}")
     shared = {"--out": folder.path, "shard_cache": draft.shard_cache}
-    with claimed(folder.path) as claim, Cluster(address, shared) as cluster:
+    with claimed(folder.path) as claim, _noting_a_stop(folder), Cluster(address, shared) as cluster:
         if not _looks_done(folder):
             warm = draft.trials if draft.experiment.grid.workers == 1 else 0
             cluster.connect(HeadStart(warm, needs_timm=draft.encoders != {SMALL_CNN}))
@@ -122,6 +122,7 @@ def _run(plan: Plan, claim: Claim, cluster: Cluster) -> Grid:
         cluster.decode(shards)
 
     trials = specify_trials(plan, decode)
+    claim.check()
     grid = Grid(folder, _run_record(plan, folder, trials))
     dispatcher = Dispatcher(grid, config.keep_models == "all")
     placement = placed() if dispatcher.open else None
@@ -134,23 +135,34 @@ def _run(plan: Plan, claim: Claim, cluster: Cluster) -> Grid:
                 _train(plan, dispatcher, trials, placement, claim, tell_mirror)
             except StorageError:
                 raise
-            except BaseException as error:
+            except BaseException:
                 with suppress(OSError):
-                    _conclude(
-                        dispatcher, claim, str(error) if isinstance(error, OSError | InputError) else None
-                    )
+                    _conclude(dispatcher, claim)
                 raise
-            _conclude(dispatcher, claim, dispatcher.stopped_because)
+            _conclude(dispatcher, claim)
     return grid
 
 
-def _conclude(dispatcher: Dispatcher, claim: Claim, stopped_because: str | None) -> None:
+def _conclude(dispatcher: Dispatcher, claim: Claim) -> None:
     claim.check()
     dispatcher.refresh()
-    write_results(grid := dispatcher.grid)
-    if stopped_because:
-        grid.run.stopped_because = stopped_because
-        write_record(grid.folder.record, grid.run)
+    write_results(dispatcher.grid)
+    if dispatcher.stopped_because:
+        write_text(dispatcher.grid.folder.stop_note, dispatcher.stopped_because)
+
+
+@contextmanager
+def _noting_a_stop(folder: RunFolder) -> Iterator[None]:
+    """For `ssel status`, since a job's log goes with its cluster."""
+    folder.stop_note.unlink(missing_ok=True)
+    try:
+        yield
+    except (StorageError, ClaimLostError):
+        raise
+    except Exception as error:
+        with suppress(OSError):
+            write_text(folder.stop_note, str(getattr(error, "cause", error)))
+        raise
 
 
 def _run_record(plan: Plan, folder: RunFolder, trials: "Trials") -> RunRecord:

@@ -25,6 +25,7 @@ from ssel import workers
 from ssel.checkpoint import DamagedCheckpointError, Progress
 from ssel.domain import Domain
 from ssel.files import UNFINISHED, write_whole
+from ssel.hardware import Hardware
 from ssel.loop import Fit, fit
 from ssel.store import Store
 
@@ -34,6 +35,10 @@ FEATURE_SAMPLE = 256  # images per domain; they are in the order of their hashes
 
 class WorkerLostError(RuntimeError):
     """A worker's process or node went away, through no fault of the trial."""
+
+
+class NodeError(RuntimeError):
+    """A node could not get ready for a trial, through no fault of the trial."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +53,7 @@ class Leg:
 def run_leg(leg: Leg) -> None:
     """With several workers, each calls this and the first one writes."""
     spec, is_writer = leg.spec, workers.rank() == 0
-    leg.claim.check()
-    hardware = leg.placement.hardware(leg.precision)
-    if not spec.recipe.train.freeze_encoder:
-        check_weights(spec.recipe.encoder_choice, spec.weights)
-        fill_stores(spec.domains.values())
+    hardware = _get_ready(leg)
 
     folder = RunFolder(leg.claim.folder).trial(spec.id)
     record = folder.read()
@@ -97,11 +98,24 @@ def run_leg(leg: Leg) -> None:
         workers.wait_for_all()
         result = train()
     if len(result.history) == spec.recipe.train.epochs:
-        record.scores = {spec.target: _finish(spec, result, folder)}
+        record.scores = {spec.target: _finish(spec, result, folder, leg.claim)}
     # Also when nothing was trained: a crash may have come between a checkpoint and its record.
     write(result.progress)
     if is_writer and record.scores:
         folder.checkpoint.unlink(missing_ok=True)
+
+
+def _get_ready(leg: Leg) -> Hardware:
+    spec = leg.spec
+    try:
+        leg.claim.check()
+        hardware = leg.placement.hardware(leg.precision)
+        if not spec.recipe.train.freeze_encoder:
+            check_weights(spec.recipe.encoder_choice, spec.weights)
+            fill_stores(spec.domains.values())
+    except Exception as error:
+        raise NodeError(str(getattr(error, "cause", error)).strip()) from error  # Ray wraps a task's error
+    return hardware
 
 
 def _places() -> list[dict[str, Any]]:
@@ -118,7 +132,7 @@ def labelled(spec: TrialSpec, domain: PreparedDomain, store: Store) -> Domain:
     return Domain(store, domain.rows, spec.labels(domain), domain.keys, domain.groups, domain.is_validation)
 
 
-def _finish(spec: TrialSpec, result: Fit, folder: TrialFolder) -> Score:
+def _finish(spec: TrialSpec, result: Fit, folder: TrialFolder, claim: Claim) -> Score:
     """The only place where the held-out domain is opened."""
     held_out = _open(spec, spec.domains[spec.target].as_target())
     domains = {f"val/{name}": domain for name, domain in result.validation.items()}
@@ -130,6 +144,7 @@ def _finish(spec: TrialSpec, result: Fit, folder: TrialFolder) -> Score:
             f"{name}/{key}": value for name, own in evaluations.items() for key, value in vars(own).items()
         }
         outputs |= {f"{name}/keys": torch.tensor(own.keys.view(np.int64)) for name, own in domains.items()}
+        claim.check()
         _save(folder.outputs, outputs, spec)
         _save(folder.model, result.network.state_dict(), spec)
     unseen = int((held_out.labels < 0).sum())

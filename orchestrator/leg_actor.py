@@ -1,5 +1,6 @@
 """The warm Tune actor that runs one leg after another."""
 
+import time
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +9,17 @@ from typing import TYPE_CHECKING, Any
 import torch
 from ray import tune
 
-from orchestrator.claim import Claim
-from orchestrator.leg import Leg, WorkerLostError, run_leg
+from orchestrator.claim import Claim, ClaimLostError
+from orchestrator.leg import Leg, NodeError, WorkerLostError, run_leg
 from orchestrator.placement import Placement
-from orchestrator.storage import storage_fault
+from orchestrator.storage import is_storage_fault
 from orchestrator.trial_spec import TrialSpec
 from ssel.errors import InputError, NonFiniteLossError
 
 if TYPE_CHECKING:
     from orchestrator.data_parallel import Team
+
+PAUSE_AFTER_FAULT_S = 5  # so that a few tries outlast a short outage
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,9 @@ class LegActor(tune.Trainable):
             is_crowded = isinstance(error, torch.OutOfMemoryError) and 0 < placement.gpus < 1
             if is_crowded or isinstance(error, WorkerLostError | torch.AcceleratorError):
                 raise
-            if fault := storage_fault(error):
-                return {"done": True, "storage": str(fault)}
+            if isinstance(error, NodeError | ClaimLostError) or is_storage_fault(error):
+                time.sleep(PAUSE_AFTER_FAULT_S)
+                return {"done": True, "outside_fault": str(error)}
             kind = "" if isinstance(error, InputError | NonFiniteLossError) else f"{type(error).__name__}: "
             reason = kind + str(error).strip().partition("\n")[0]
             return {"done": True, "reason": reason, "traceback": traceback.format_exc()}

@@ -18,7 +18,7 @@ from orchestrator.console import say
 from orchestrator.grid import BracketState, Grid, TrialState
 from orchestrator.progress import progress
 from orchestrator.records import RunFolder, write_text
-from orchestrator.storage import location
+from orchestrator.storage import StorageError, location
 from orchestrator.tracking import wandb_parent
 from orchestrator.wandb_runs import Mode, TrialRun, is_logged_in, outcome, run_id, wandb
 from ssel.errors import InputError
@@ -113,8 +113,13 @@ def _follow(mirror: Mirror, changes: Changes) -> None:
 
     def update(numbers: Iterable[int | None], *, is_last: bool) -> None:
         for number in sorted(unended.intersection(numbers)):
-            brackets[number].refresh()
-            mirror.update(brackets[number], is_last=is_last)
+            try:
+                brackets[number].refresh()
+                mirror.update(brackets[number], is_last=is_last)
+            except StorageError:
+                if is_last:
+                    raise
+                continue
             if brackets[number].is_closed:
                 unended.remove(number)
 

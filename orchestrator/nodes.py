@@ -1,11 +1,11 @@
 """The nodes that a cluster has, may launch, or has lost."""
 
-import time
 from dataclasses import dataclass
 from typing import Any
 
-UNLIMITED_NODES = 1000
-AUTOSCALER_REPORTS_WITHIN_S = 15
+from orchestrator.autoscaler import autoscaling_config
+
+MOST_NODES = 1000
 
 
 @dataclass(frozen=True)
@@ -18,26 +18,26 @@ class NodeKind:
 
 def cluster_nodes() -> list[NodeKind]:
     """The nodes that the autoscaler may launch, or else those that exist."""
-    # A job can reach a bare head before its autoscaler has said what it can launch.
-    deadline = time.monotonic() + AUTOSCALER_REPORTS_WITHIN_S
-    kinds = _kinds()
-    while not any(kind.cpus for kind in kinds) and time.monotonic() < deadline:
-        time.sleep(0.5)
-        kinds = _kinds()
-    return kinds
-
-
-def _kinds() -> list[NodeKind]:
     import ray
 
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    kinds = [(dict(g.resources), UNLIMITED_NODES if g.max_count < 0 else g.max_count) for g in groups]
-    if not any(resources.get("CPU") and count for resources, count in kinds):
-        kinds = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+    config = autoscaling_config(ray._private.worker._global_node.get_logs_dir_path())
+    kinds = (
+        launchable(config) if config else [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+    )
     return [
         NodeKind(int(r.get("CPU", 0)), int(r.get("GPU", 0)), r.get("memory", 0), n) for r, n in kinds if n
     ]
+
+
+def launchable(config: dict[str, Any]) -> list[tuple[dict[str, float], int]]:
+    types = dict(config["available_node_types"])
+    kinds = [(types.pop(config["head_node_type"])["resources"], 1)]
+    # The types share one limit, and those with the most GPUs get it first.
+    left = min(config.get("max_workers", MOST_NODES), MOST_NODES)
+    for own in sorted(types.values(), key=lambda own: -own["resources"].get("GPU", 0)):
+        kinds.append((own["resources"], count := min(own.get("max_workers", left), left)))
+        left -= count
+    return kinds
 
 
 def node_count() -> int:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
-import psutil
 import torch
 
 from orchestrator.experiment import GridConfig
@@ -95,9 +94,9 @@ def place_plan(plan: Plan, gpus: float | None = None) -> Placement:
     grid = plan.experiment.grid if gpus is None else replace(plan.experiment.grid, gpus=gpus)
     placement = place(grid, cluster_nodes(), plan.long_trials, cache(lambda: worker_bytes(plan)))
     if placement.workers > 1 and node_count() > 1:
-        return replace(
-            placement, slots=min(placement.slots, max(psutil.virtual_memory().total // 2 // TEAM_BYTES, 1))
-        )
+        from ray._common.utils import get_system_memory  # it knows a container's limit
+
+        return replace(placement, slots=min(placement.slots, max(get_system_memory() // 2 // TEAM_BYTES, 1)))
     return placement
 
 

@@ -63,7 +63,6 @@ class RunRecord(Stored):
     wandb: dict[str, Any]  # project and entity
     started: float = 0  # when the latest command began to train, in Unix time
     images_at_start: int = 0
-    stopped_because: str | None = None
 
 
 class Score(BaseModel):
@@ -159,6 +158,14 @@ class RunFolder:
     @property
     def record(self) -> Location:
         return self.path / "run.json"
+
+    @property
+    def stop_note(self) -> Location:
+        """Why the latest command ended early, if it did."""
+        return self.path / "stopped.txt"
+
+    def stop_lines(self) -> list[str]:
+        return [f"Stopped early. {self.stop_note.read_bytes().decode()}"] if self.stop_note.exists() else []
 
     def trial(self, trial_id: str) -> TrialFolder:
         return TrialFolder(self.path / "trials" / trial_id)

@@ -77,8 +77,15 @@ class Remote:
             yield file
 
     def read_bytes(self) -> bytes:
-        with self.open("rb") as file:
-            return file.read()
+        """The client asks for the size first, and so cuts short an object that is replaced just then."""
+        while True:
+            with suppress(FileNotFoundError):
+                data = read_unchanging(self)
+                if len(data) == self.info().size:
+                    return data
+                continue
+            if not self.is_file():
+                raise FileNotFoundError(errno.ENOENT, "No such file", str(self))
 
     def write_bytes(self, data: Any) -> None:
         """The object appears whole or not at all."""
@@ -210,6 +217,12 @@ def children(folder: Location) -> dict[str, bool]:
         return {}
 
 
+def read_unchanging(file: Location) -> bytes:
+    """One request fewer than `read_bytes`, for images."""
+    with file.open("rb") as opened:
+        return opened.read()
+
+
 def each(work: Callable[[Item], Result], items: Iterable[Item], where: Location) -> list[Result]:
     """A plain loop on a disk. An object store answers slowly, but many requests at once."""
     if isinstance(where, Path):
@@ -218,13 +231,8 @@ def each(work: Callable[[Item], Result], items: Iterable[Item], where: Location)
         return list(pool.map(work, items))
 
 
-def storage_fault(error: BaseException | None) -> OSError | None:
-    """The full disk or the outage behind an error, if that is what it was."""
-    while error:
-        if isinstance(error, OSError) and (isinstance(error, StorageError) or error.errno in DISK_FAULTS):
-            return getattr(error, "cause", error)  # Ray wraps a task's error
-        error = error.__cause__
-    return None
+def is_storage_fault(error: BaseException) -> bool:
+    return isinstance(error, StorageError) or (isinstance(error, OSError) and error.errno in DISK_FAULTS)
 
 
 def node_cache() -> Path:

@@ -14,7 +14,9 @@ from ray.tune.execution import class_cache
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
+from orchestrator.autoscaler import HEAD
 from orchestrator.dispatch import Dispatcher
+from orchestrator.leg import WorkerLostError
 from orchestrator.leg_actor import Assignment, LegActor
 from orchestrator.nodes import lost_nodes, release_abandoned_reservations
 from orchestrator.placement import Placement
@@ -67,14 +69,14 @@ class _Watcher(tune.Callback):
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         result, trial_id = trial.last_result, trial.config["trial"]
-        if "storage" in result:
-            self._tell(self.dispatcher.storage_failed, trial_id, result["storage"])
+        if "outside_fault" in result:
+            self._tell(self.dispatcher.surroundings_failed, trial_id, result["outside_fault"])
         else:
             self._tell(self.dispatcher.leg_ended, trial_id, result.get("reason"), result.get("traceback", ""))
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        error = trial.get_error()
-        self._tell(self.dispatcher.leg_died, trial.config["trial"], _how(error), str(error), lost_nodes())
+        how, traceback = _how(trial.get_pickled_error()), str(trial.get_error())
+        self._tell(self.dispatcher.leg_died, trial.config["trial"], how, traceback, lost_nodes())
 
     def _tell(self, event: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -102,7 +104,8 @@ class _Watcher(tune.Callback):
 
 
 def _how(error: Exception | None) -> str:
-    if cause := getattr(error, "cause", None):
+    cause = getattr(error, "cause", None)
+    if isinstance(cause, BaseException) and not isinstance(cause, WorkerLostError):
         return f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}"
     return (
         "The usual cause is a lack of memory: lower train.batch_size, or raise cpus for fewer trials at once."
@@ -145,4 +148,4 @@ def _resources(placement: Placement) -> tune.PlacementGroupFactory:
     if placement.workers == 1:
         return tune.PlacementGroupFactory([{"CPU": placement.threads, "GPU": placement.gpus}])
     # Train reserves its own workers. Holding a CPU here could leave too few for them, for ever.
-    return tune.PlacementGroupFactory([{"node:__internal_head__": 0.001}])
+    return tune.PlacementGroupFactory([{HEAD: 0.001}])

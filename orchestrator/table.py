@@ -58,4 +58,4 @@ def _failures(grid: Grid) -> list[str]:
             lines.append(f"{len(trials) - SHOWN_PER_CAUSE} more failed that way; results.csv lists them.")
     if by_cause:
         lines.append(f"Tracebacks: {grid.folder.trial('<trial>').traceback}. The same command tries again.")
-    return lines + [f"Stopped early. {grid.run.stopped_because}"] * bool(grid.run.stopped_because)
+    return lines + grid.folder.stop_lines()

@@ -7,14 +7,17 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from rich.filesize import decimal
 
+from orchestrator.data.listing import HIDDEN
+from orchestrator.data.names import name_key
 from orchestrator.data.unpacked import unpacked, version_of
 from orchestrator.progress import progress
-from orchestrator.storage import Location
+from orchestrator.storage import Location, StorageError
 from ssel.errors import InputError
 
 SUFFIX = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
@@ -29,13 +32,33 @@ Admit = Callable[[str, int], None]  # a member's name and size
 
 
 def unpack(archives: list[Location]) -> Path:
-    """Several archives, one for each domain, get a folder each."""
+    """Several archives get a folder each, unless they bring their own, as data-001.zip brings data/."""
 
     def write(folder: Path) -> None:
+        if len(archives) == 1:
+            return _unpack(archives[0], folder)
         for archive in archives:
-            _unpack(archive, folder / SUFFIX.sub("", archive.name) if len(archives) > 1 else folder)
+            _unpack(archive, part := folder / ".part")
+            stem = SUFFIX.sub("", archive.name)
+            own, *others = [path for path in part.iterdir() if not path.name.startswith(HIDDEN)] or [part]
+            is_its_own = own.is_dir() and not others and name_key(stem).startswith(name_key(own.name))
+            _merge(own if is_its_own else part, folder / (own.name if is_its_own else stem), archive)
+            shutil.rmtree(part, ignore_errors=True)
+        return None
 
     return unpacked(archives[0].name, [version_of(archive) for archive in archives], write)
+
+
+def _merge(source: Path, target: Path, archive: Location) -> None:
+    if not target.exists():
+        source.rename(target)
+    elif source.is_dir() and target.is_dir() and not (source.is_symlink() or target.is_symlink()):
+        for path in list(source.iterdir()):
+            _merge(path, target / path.name, archive)
+    elif not source.name.startswith(HIDDEN):
+        raise InputError(
+            f"{archive} and another archive beside it both hold {source.name}. Name the one to read."
+        )
 
 
 def _unpack(archive: Location, folder: Path) -> None:
@@ -50,7 +73,7 @@ def _unpack(archive: Location, folder: Path) -> None:
     except tarfile.FilterError as error:
         raise InputError(f"{archive} is refused: {error}.") from error
     except (*DAMAGE, OSError) as error:
-        if isinstance(error, OSError) and type(error).__module__ != "gzip":
+        if isinstance(error, StorageError) or getattr(error, "errno", None):
             raise
         raise InputError(f"Cannot unpack {archive}: {error}. It may be cut short or encrypted.") from error
 
@@ -78,8 +101,9 @@ def _limits(archive: Location, archive_bytes: int, folder: Path) -> Admit:
 def _extract_zip(file: BinaryIO, folder: Path, admit: Admit) -> Iterator[object]:
     with zipfile.ZipFile(file) as archive:
         for member in archive.infolist():
-            if not member.flag_bits & UTF8_FLAG and b"\xc3" in (raw := member.filename.encode("cp437")):
-                member.filename = raw.decode(errors="replace")  # macOS writes UTF-8 without saying so
+            if not member.flag_bits & UTF8_FLAG:
+                with suppress(UnicodeError):  # macOS writes UTF-8 without saying so
+                    member.filename = member.filename.encode("cp437").decode()
             member.filename = member.filename.replace("\\", "/")  # from Windows PowerShell
             admit(member.filename, member.file_size)
         for member in archive.infolist():

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from orchestrator.console import aligned, say
-from orchestrator.data.datasets import Dataset, check_domains
+from orchestrator.data.datasets import Dataset
 from orchestrator.data.digests import hash_files
-from orchestrator.data.manifest import ImageFile, is_too_many
+from orchestrator.data.manifest import ImageFile, is_too_many, require_different
 from orchestrator.data.names import Split, in_order, some
 from orchestrator.data.summary import count_differences
 from orchestrator.progress import progress
-from orchestrator.storage import location
+from orchestrator.storage import location, read_unchanging
 from ssel.errors import InputError
 from ssel.images import try_decode
 
@@ -22,7 +22,7 @@ IMBALANCE = 5  # the largest class over the smallest, from which it is pointed o
 
 
 def audit(dataset: Dataset) -> None:
-    """Prints everything, and then raises if a run would refuse the dataset."""
+    """Prints everything, and then raises if its files would make a run refuse it."""
     manifest = dataset.manifest
     digests = hash_files(manifest.paths)
     errors = _decoding_errors({digest: path for path, digest in digests.by_path.items()})
@@ -59,17 +59,19 @@ def audit(dataset: Dataset) -> None:
     ]:
         say(line)
 
-    check_domains(dataset)
     for name, images in manifest.domains.items():
         if is_too_many(lost := len(images) - len(domains[name]), len(images)):
             raise InputError(f"{lost} of the {len(images)} files of domain {name} are unreadable.")
+    require_different(
+        {name: {digests.by_path[own.path] for own in images} for name, images in domains.items()}
+    )
 
 
 def _decoding_errors(files: dict[str, str]) -> dict[str, str]:
     """By digest. Pillow releases the interpreter while it decodes."""
 
     def error_of(digest: str) -> str | None:
-        result = try_decode(location(files[digest]).read_bytes(), 8)
+        result = try_decode(read_unchanging(location(files[digest])), 8)
         return result if isinstance(result, str) else None
 
     digests = list(files)

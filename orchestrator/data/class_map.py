@@ -72,7 +72,17 @@ def check_classes(name: str, manifest: Manifest) -> None:
     if len(holders) < 2:
         raise InputError(f"{name} holds one class only: {', '.join(holders)}.")
     unmatched = {domain: in_order(c for c in labels if holders[c] == 1) for domain, labels in classes.items()}
-    if any(2 * len(unmatched[domain]) > len(labels) for domain, labels in classes.items()):
+    linked = set(next(iter(classes.values())))
+    for _ in classes:
+        linked.update(*(labels for labels in classes.values() if labels & linked))
+    is_refused = any(2 * len(unmatched[domain]) > len(labels) for domain, labels in classes.items())
+    if not is_refused and len(linked) < len(holders):
+        # Some domains agree with each other, and with none of the rest.
+        is_refused, unmatched = (
+            True,
+            {domain: in_order(labels - linked) for domain, labels in classes.items()},
+        )
+    if is_refused:
         unmatched = {domain: labels for domain, labels in unmatched.items() if labels}
         template = {domain: {own: own for own in labels[:MOST_SHOWN]} for domain, labels in unmatched.items()}
         raise InputError(

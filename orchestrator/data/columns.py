@@ -15,7 +15,7 @@ HEADERS = {
     "split": ("split",),
     "group": ("group",),
 }
-NO_LABEL = {"n/a", "#n/a", "nan", "null", "na", "?", "-", "-1", "#ref!", "#value!"}
+NO_VALUE = {"n/a", "#n/a", "nan", "null", "na", "?", "-", "#ref!", "#value!"}
 
 
 def match_columns(header: Sequence[str], chosen: Mapping[str, str]) -> dict[str, list[int]]:
@@ -61,19 +61,34 @@ def read_row(file: str, line: int, cells: Mapping[str, str]) -> Entry:
     values = {role: " ".join(cell.split()) for role, cell in cells.items()}
     # Spreadsheets turn 007 into 7 and 7.0, and that must not part a group.
     group = re.sub(r"^0*(\d+)(\.0*)?$", r"\1", name_key(values.get("group", "")))
+    group = "" if group in NO_VALUE else group
     split = SPLITS.get(name_key(values.get("split", "")), 0)
     entry = Entry(
         file, line, values["domain"], ImageFile(cells["path"].strip(), values["label"], int(split), group)
     )
     for role, value in values.items():
-        if role != "group" and (not value or (role == "label" and value.casefold() in NO_LABEL)):
+        if role != "group" and (not value or (role == "label" and value.casefold() in NO_VALUE)):
             raise InputError(f"{entry.where} has no {role}{f' ({value})' if value else ''}.")
     if "split" in values and not split:
         raise InputError(f"{entry.where}: split must be train, val or test, but is {values['split']!r}.")
     return entry
 
 
-def require_one_spelling(entries: Sequence[Entry]) -> None:
+def check_entries(entries: Sequence[Entry]) -> None:
+    _require_one_spelling(entries)
+    labels = {entry.image.label for entry in entries}
+    grouped = {name_key(entry.domain) for entry in entries if entry.image.group}
+    for entry in entries:
+        if entry.image.label == "-1" and not labels <= {"-1", "1", "+1"}:
+            raise InputError(f"{entry.where} has no label (-1).")
+        # Merged cells are exported so, and their images would leave their group.
+        if grouped and not entry.image.group and name_key(entry.domain) in grouped:
+            raise InputError(
+                f"{entry.where} has no group, and other rows have. An image on its own needs one too."
+            )
+
+
+def _require_one_spelling(entries: Sequence[Entry]) -> None:
     """1, 01 and 1.0 in one column are more likely one class than three."""
     for role, names in (
         ("label", (own.image.label for own in entries)),

@@ -5,20 +5,23 @@ from collections.abc import Sequence
 from orchestrator.console import say
 from orchestrator.data.config import DATA_KEYS, parse_data_settings
 from orchestrator.data.copies import how_to_get
-from orchestrator.data.datasets import find_datasets
+from orchestrator.data.datasets import find_datasets, held_out_domains
 from orchestrator.settings import Settings, is_experiment, read_settings
-from ssel.errors import InputError, unknown
+from ssel.errors import InputError
 
 
 def check(dataset: str, overrides: Sequence[str]) -> None:
     from orchestrator.data.audit import audit
 
     settings = _settings(dataset, overrides)
-    if not is_experiment(dataset):
-        for key in settings.values.keys() - {*DATA_KEYS}:
-            raise unknown("key", key, DATA_KEYS)
+    if is_experiment(dataset) or settings.values.keys() - {*DATA_KEYS}:
+        from orchestrator.experiment import parse_experiment
+
+        targets = parse_experiment(settings).grid.targets
+    else:
+        targets = ("all",)
     data = parse_data_settings(settings)
-    for found in find_datasets(data.datasets, data.root):
+    for found in (datasets := find_datasets(data.datasets, data.root)):
         if not found.found and found.benchmark:
             advice = f"`ssel data prepare {found.benchmark.name}` downloads it. " * bool(
                 found.benchmark.download
@@ -27,6 +30,7 @@ def check(dataset: str, overrides: Sequence[str]) -> None:
                 f"{found.name} is not in {data.root}. {advice}{how_to_get(found.benchmark, data.root)}"
             )
         audit(found)
+    held_out_domains(targets, datasets)
 
 
 def prepare(dataset: str, overrides: Sequence[str], address: str | None) -> None:

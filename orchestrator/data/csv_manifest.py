@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from orchestrator.data.columns import (
+    check_entries,
     match_columns,
     read_row,
     require_columns,
-    require_one_spelling,
     unread_columns,
 )
 from orchestrator.data.entries import find_files, gather
@@ -55,7 +55,7 @@ def read_csv(
         entries.append(read_row(str(file), line, {role: cells[at] for role, at in columns.items()}))
     if not entries:
         raise InputError(f"{file} has no row below its header.")
-    require_one_spelling(entries)
+    check_entries(entries)
     found = find_files(entries, Finder(file.parent, image_root))
     return gather(found, notes, has_split_column="split" in columns)
 

@@ -84,7 +84,7 @@ def download_missing(datasets: list[Dataset], data_root: Location) -> None:
 
 def held_out_domains(targets: Sequence[str], datasets: list[Dataset]) -> dict[str, list[str]]:
     for dataset in datasets:
-        check_domains(dataset)
+        _check_domains(dataset)
     if [name_key(target) for target in targets] == ["all"]:
         held_out = {dataset.name: _all_targets(dataset) for dataset in datasets}
     else:
@@ -102,7 +102,7 @@ def held_out_domains(targets: Sequence[str], datasets: list[Dataset]) -> dict[st
     return held_out
 
 
-def check_domains(dataset: Dataset) -> None:
+def _check_domains(dataset: Dataset) -> None:
     if len(dataset.domains) < 2:
         raise InputError(
             f"{dataset.name} holds one domain only, {dataset.domains[0]}. Holding one out takes 2."
@@ -163,6 +163,8 @@ def _find(config: DatasetConfig, data_root: Location) -> Dataset:
         else:
             name, source = _name_of(config.path, path), path
         manifest = read_source(source, config)
+        if source != path and path.is_dir():
+            manifest.notes.append(f"{source} is read. For the folder {path}, write ./{config.path}.")
     benchmark = benchmark or benchmark_with(manifest.domains) or benchmark_named(name)
     return Dataset(config.name or name, config, benchmark, _with_splits(name, manifest, config.splits))
 

@@ -10,7 +10,15 @@ from itertools import islice
 from pathlib import Path
 
 from orchestrator.progress import progress
-from orchestrator.storage import REQUESTS_AT_ONCE, Remote, StorageError, each, location, node_cache
+from orchestrator.storage import (
+    REQUESTS_AT_ONCE,
+    Remote,
+    StorageError,
+    each,
+    location,
+    node_cache,
+    read_unchanging,
+)
 from ssel.files import atomic_path
 
 FORMAT = 1
@@ -41,7 +49,7 @@ def hash_files(paths: list[str]) -> Digests:
             try:
                 stamp = listed.get(path) or _stamp(path)
                 key = hashlib.blake2b(os.fsencode(f"{path}{stamp}"), digest_size=16).digest()
-                digest = known.get(key) or hashlib.sha256(location(path).read_bytes()).digest()
+                digest = known.get(key) or hashlib.sha256(read_unchanging(location(path))).digest()
             except StorageError:
                 raise
             except OSError as error:

@@ -1,5 +1,6 @@
 """Finds the files that a list or a table names, however its author's computer spelt them."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +20,7 @@ class Finder:
         self._folders = cache(self._possible_folders)
 
     def find(self, written: str) -> str | None:
+        written = _as_path(written)
         folder, name = re.split(r"(?<=/)(?=[^/]*$)|^(?=[^/]*$)", written.replace("\\", "/"))
         for path, names in self._folders(folder):
             if found := names.file(name):
@@ -28,7 +30,7 @@ class Finder:
 
     def expected(self, written: str) -> str:
         """Where a missing file should have been."""
-        path = location(written.replace("\\", "/"))
+        path = location(_as_path(written).replace("\\", "/"))
         return str(path if isinstance(path, Remote) else (self.image_root or self.beside) / str(path))
 
     def _possible_folders(self, written: str) -> list[tuple[str, "_Names"]]:
@@ -40,7 +42,7 @@ class Finder:
         if self.image_root:
             # The longest end of the path first. A bare name is tried only if no folder of it is here.
             found = [own for at in range(len(parts)) for own in self._below(self.image_root, parts[at:])]
-            yield from found or [self.image_root]
+            yield found[0] if found else self.image_root
         if written.startswith("/") or isinstance(location(written), Remote):
             yield location(written)
         elif not self.image_root:
@@ -72,6 +74,11 @@ class _Names:
             entries = {}
         self.file = _matcher([name for name, is_folder in entries.items() if not is_folder], _folded)
         self.folder = _matcher([name for name, is_folder in entries.items() if is_folder], name_key)
+
+
+def _as_path(text: str) -> str:
+    """As this system lists a UTF-8 name, also under an ASCII locale."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _folded(name: str) -> str:

@@ -6,11 +6,11 @@ from pathlib import PurePosixPath
 from orchestrator.data.listing import Tree, files_of
 from orchestrator.data.manifest import ImageFile, Manifest, manifest_of, require_distinct
 from orchestrator.data.names import FULL, SPLITS, Split, in_order, is_image_name, name_key, some
-from orchestrator.storage import Location
+from orchestrator.storage import Location, location
 from ssel.errors import InputError
 
 EXPECTED = "Expected <domain>/<class>/<image>, with at least 2 domains"
-NOT_IMAGES = {"", ".txt", ".md", ".csv", ".json", ".xml", ".db", ".ini", ".yaml"}  # and so not worth a note
+NOT_IMAGES = {".txt", ".md", ".csv", ".json", ".xml", ".db", ".ini", ".yaml"}  # and so not worth a note
 
 
 class LayoutError(InputError):
@@ -57,7 +57,7 @@ def read_folders(root: Location, tree: Tree) -> Manifest:
     if len(parts) < 2:
         raise LayoutError(f"{root} holds one domain only, as in {top.images[0]}. {EXPECTED}.")
     domains = {name: _read_domain(own, root) for name, own in parts.items()}
-    return manifest_of(domains, _skipped_files(top))
+    return manifest_of(domains, _skipped_files(top) + _nested_classes(parts))
 
 
 def _unwrapped(domain: Folder, top: Folder) -> Folder:
@@ -96,14 +96,33 @@ def _read_domain(parts: list[tuple[str, Folder]], root: Location) -> list[ImageF
             by_split[split] += [ImageFile(f"{root}/{path}", inner.name, flags) for path in inner.images]
     full = by_split.pop(FULL, [])
     images = [image for own in by_split.values() for image in own]
-    if len(full) == sum(image.splits != Split.TEST for image in images):
+    for_training = [image for image in images if image.splits != Split.TEST]
+    if not full or (for_training and len(full) in (len(for_training), len(images))):
         return images
-    repeated = {(image.label, image.path.rpartition("/")[2]) for image in images} if full else set()
-    return images + [image for image in full if (image.label, image.path.rpartition("/")[2]) not in repeated]
+    by_name = {(image.label, image.path.rpartition("/")[2]): image for image in reversed(images)}
+
+    def is_repeated(image: ImageFile) -> bool:
+        other = by_name.get((image.label, image.path.rpartition("/")[2]))
+        return other is not None and location(other.path).read_bytes() == location(image.path).read_bytes()
+
+    return images + [image for image in full if not is_repeated(image)]
+
+
+def _nested_classes(parts: dict[str, list[tuple[str, Folder]]]) -> list[str]:
+    classes = [inner for own in parts.values() for _, folder in own for inner in folder.inner]
+    shapes = {tuple(name_key(own.name) for own in folder.inner) for folder in classes}
+    if len(shapes) > 1 or len(classes[0].inner) < 2:
+        return []
+    names = some(in_order({folder.name for folder in classes}))
+    return [
+        f"The classes are {names}. Each holds the same subfolders, so check that those are not the classes."
+    ]
 
 
 def _skipped_files(top: Folder) -> list[str]:
-    names = (name for folder in top.inner for name in files_of(folder.tree) if not is_image_name(name))
-    suffixes = Counter(PurePosixPath(name).suffix.lower() for name in names)
+    names = (PurePosixPath(name) for name in files_of(top.tree) if not is_image_name(name))
+    suffixes = Counter(
+        name.suffix.lower() or "without a suffix" for name in names if name.suffix or len(name.parts) > 2
+    )
     kinds = [f"{count:,} {suffix}" for suffix, count in suffixes.most_common() if suffix not in NOT_IMAGES]
     return [f"Files of other kinds are not read: {some(kinds)}."] if kinds else []

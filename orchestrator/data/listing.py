@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrator.progress import progress
 from orchestrator.storage import Location, Remote
+from ssel.errors import InputError
 
 HIDDEN = (".", "__MACOSX", "@eaDir")
 
@@ -42,6 +43,9 @@ def _local(
         return
     with os.scandir(folder) as entries:
         visible = {own.name: own.is_dir() for own in entries if not own.name.startswith(HIDDEN)}
+    for name, is_folder in visible.items() if len(parts) < 2 else ():
+        if not (is_folder or "." in name or (folder / name).exists()):
+            raise InputError(f"{folder / name} is a link to nothing. Mount its target, or remove the link.")
     yield parts, [name for name, is_folder in visible.items() if not is_folder]
     for name, is_folder in visible.items():
         if is_folder and name != "lost+found":

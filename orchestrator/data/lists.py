@@ -8,7 +8,7 @@ from functools import cache
 from orchestrator.data.entries import Entry, find_files, gather, require_same
 from orchestrator.data.finder import Finder
 from orchestrator.data.manifest import ImageFile, Manifest
-from orchestrator.data.names import IMAGE_SUFFIX, SPLITS, name_key
+from orchestrator.data.names import IMAGE_SUFFIX, SPLITS, domains_and_splits, name_key
 from orchestrator.storage import Location
 from orchestrator.text import read_text
 from ssel.errors import InputError
@@ -16,8 +16,8 @@ from ssel.errors import InputError
 LINE = re.compile(rf"""["']?(.+{IMAGE_SUFFIX})["']?(?:[\s,;|]+["']?(.*?)["']?)?[\s,;|]*""", re.IGNORECASE)
 NOT_A_TITLE = re.compile(r"[^\s]*[/\\].*[\s,;|]\d+|\S+\.\w+[\s,;|]+\d+")
 NUMBER = re.compile(r"-?\d+(\.0*)?")
-FILLERS = ("kfold", "list")  # in file names
-ODD_LINES, ODD_SHARE = 2, 0.02  # with more than both, the folders of a list are not its classes
+ODD_LINES = 2  # of one list that may be overruled
+ODD_SHARE = 0.25  # with more odd lines than this, the folders of a list are not its classes
 
 
 class NoListError(InputError):
@@ -29,17 +29,28 @@ def read_lists(files: list[Location], image_root: Location | None) -> Manifest:
     lists = {file: entries for file in files if (entries := list(_read_list(file)))}
     if not lists:
         raise NoListError(f"{files[0]} names no image. Expected lines such as `photo/dog/1.jpg 0`.")
-    found = [find_files(entries, finder(file.parent)) for file, entries in lists.items()]
+    found = []
+    for file, (domain, split) in zip(
+        lists, domains_and_splits([own.name.rpartition(".")[0] for own in lists]), strict=True
+    ):
+        flags = int(SPLITS.get(split, 0))
+        entries = [
+            own._replace(domain=domain.strip() or file.parent.name, image=own.image._replace(splits=flags))
+            for own in lists[file]
+        ]
+        found.append(find_files(entries, finder(file.parent)))
     for entries in found:
         first: dict[str, Entry] = {}
         for entry in entries:
             require_same(first.setdefault(entry.image.path, entry), entry)
     named, notes = _name_classes(found)
-    return gather(named, notes)
+    return gather(
+        named, [*(f"{file} names no image and is not read." for file in files if file not in lists), *notes]
+    )
 
 
 def _read_list(file: Location) -> Iterator[Entry]:
-    (domain, splits), has_begun, odd = _domain_and_split(file), False, None
+    has_begun, odd = False, None
     for number, line in enumerate(re.split(r"\r\n?|\n", read_text(file)), 1):
         if not line.strip(" \t\xa0,;|\x1a") or (line := line.strip()).startswith(("# ", "##")):
             continue
@@ -49,26 +60,13 @@ def _read_list(file: Location) -> Iterator[Entry]:
             has_begun = True
             if re.search(r"[,;|\t]|^-?[\d.]+\s|\s-?\d+$", label):
                 odd = odd or (number, line)
-            yield Entry(str(file), number, domain, ImageFile(path, label, splits))
+            yield Entry(str(file), number, "", ImageFile(path, label))
         elif not line.startswith("#") and (has_begun or NOT_A_TITLE.fullmatch(line)):
             odd = odd or (number, line)
     if has_begun and odd:
         raise InputError(
             f"{file}, line {odd[0]}: expected an image's path and one label, but got {odd[1]!r}."
         )
-
-
-def _domain_and_split(file: Location) -> tuple[str, int]:
-    """From names such as sketch_train_kfold.txt, train-sketch.txt or sketch/train.txt."""
-    name, splits = file.name.rpartition(".")[0], 0
-    words = "|".join([*SPLITS, *FILLERS])
-    for pattern in (rf"(?:^|[\s_.-])({words})$", rf"^({words})[\s_.-]"):
-        while match := re.search(pattern, name, re.IGNORECASE):
-            if splits and match[1].lower() in SPLITS:
-                break
-            splits |= SPLITS.get(match[1].lower(), 0)
-            name = name[: match.start()] + name[match.end() :]
-    return name.strip() or file.parent.name, int(splits)
 
 
 def _name_classes(lists: list[list[Entry]]) -> tuple[list[Entry], list[str]]:
@@ -91,15 +89,17 @@ def _name_classes(lists: list[list[Entry]]) -> tuple[list[Entry], list[str]]:
     ):
         return entries, ["The lists' numbers do not follow the images' folders, so they are the classes."]
     notes = []
+    if len({pair for numbers in numberings for pair in numbers.items()}) > len(set().union(*numberings)):
+        notes.append("The lists number the same folders differently. The folders' names are the classes.")
     for numbers, own_odd in zip(numberings, odd, strict=True):
         for entry in own_odd:
             label, folder = entry.image.label, _folder(entry)
             found = (
                 f"{entry.where} has label {label}, but its folder {folder} is otherwise {numbers[folder]}."
             )
-            if label in numbers.values():
+            if label in numbers.values() or len(own_odd) > ODD_LINES:
                 raise InputError(
-                    f"{found} Correct the line, or move the file to the folder of class {label}."
+                    f"{found} Odd lines: {len(own_odd):,}. Correct them, or give the labels as names."
                 )
             notes.append(f"{found} It counts as {folder}.")
     return [_labelled(entry, _folder(entry)) for entry in entries], notes

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import NamedTuple
 
 from orchestrator.data.names import Split, in_order, name_key
@@ -69,6 +70,12 @@ def require_distinct(domains: Iterable[str], where: object) -> None:
         if count > 1:
             twins = " and ".join(name for name in domains if name_key(name) == key)
             raise InputError(f"{twins} in {where} name the same domain. Merge or rename them.")
+
+
+def require_different(contents: Mapping[str, object]) -> None:
+    for (name, own), (other, others) in combinations(contents.items(), 2):
+        if own == others:
+            raise InputError(f"The domains {name} and {other} hold the same images, so neither is held out.")
 
 
 def is_too_many(unreadable: int, files: int) -> bool:

@@ -9,11 +9,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from orchestrator.data.columns import read_row, require_columns, require_one_spelling, unread_columns
+from orchestrator.data.columns import check_entries, read_row, require_columns, unread_columns
 from orchestrator.data.entries import Entry, find_files, gather
 from orchestrator.data.finder import Finder
 from orchestrator.data.manifest import Manifest
-from orchestrator.data.names import SPLITS
+from orchestrator.data.names import SPLITS, domains_and_splits, name_key
 from orchestrator.data.unpacked import unpacked, version_of
 from orchestrator.progress import progress
 from orchestrator.storage import Location
@@ -29,12 +29,15 @@ def read_parquet(
     entries: list[Entry] = []
     notes: dict[str, None] = {}
     has_split_column = False
-    for file in files:
+    for file, implied in zip(files, _implied_by_names(files), strict=True):
         try:
             with file.open("rb") as opened:
                 # Without these settings a whole row group is read at once, and one may be the whole file.
                 table = pq.ParquetFile(opened, buffer_size=2**20, pre_buffer=False)
-                header, implied = table.schema_arrow.names, _implied_by_name(file, files)
+                header = table.schema_arrow.names
+                # Images that the file holds go before a column of their names.
+                held = [own.name for own in table.schema_arrow if "binary" in str(own.type)]
+                chosen = ({"path": held[0]} if len(held) == 1 else {}) | dict(chosen)
                 needed = ["path", "label", *["domain"] * ("domain" not in implied)]
                 columns = require_columns(file, header, chosen, needed)
                 notes |= dict.fromkeys(unread_columns(header, columns))
@@ -47,22 +50,23 @@ def read_parquet(
             raise InputError(f"Cannot read {file} as Parquet: {error}") from error
     if not entries:
         raise InputError(f"{files[0]} has no rows.")
-    require_one_spelling(entries)
+    check_entries(entries)
     return gather(entries, notes, has_split_column=has_split_column)
 
 
-def _implied_by_name(file: Location, files: list[Location]) -> dict[str, str]:
-    """Hugging Face writes <configuration>/<split>-00000-of-00003.parquet."""
-
-    def stem(own: Location) -> str:
-        return re.sub(r"(-\d+-of-\d+.*)?\.parquet$", "", own.name, flags=re.IGNORECASE)
-
-    implied = {"split": stem(file)} if stem(file).lower() in SPLITS else {}
-    if len({own.parent for own in files}) > 1:
-        implied["domain"] = file.parent.name
-    elif len(set(map(stem, files))) > 1 and not implied:
-        implied["domain"] = stem(file)
-    return implied
+def _implied_by_names(files: list[Location]) -> list[dict[str, str]]:
+    """Hugging Face writes <configuration>/<split>-00000-of-00003 and <configuration>/<split>/0000."""
+    stems = [re.sub(r"(?i)((^|-)\d{4,}(-of-\d+.*)?)?\.parquet$", "", file.name) for file in files]
+    found = []
+    for file, (stem, split) in zip(files, domains_and_splits(stems), strict=True):
+        in_split = name_key(file.parent.name) in SPLITS
+        folder = file.parent.parent if in_split else file.parent
+        found.append((folder.name, stem, split or file.parent.name * in_split))
+    by_folder, by_stem = (len({own[part] for own in found}) > 1 for part in (0, 1))
+    implied = [
+        {"domain": folder * by_folder or stem * by_stem, "split": split} for folder, stem, split in found
+    ]
+    return [{role: value for role, value in own.items() if value} for own in implied]
 
 
 def _entries(
@@ -77,7 +81,8 @@ def _entries(
         folder = unpacked(
             file.name, [version_of(file), names["path"]], lambda to: _write_images(table, names["path"], to)
         )
-        cells["path"] = [f"{folder}/{name}" for name in json.loads((folder / "rows.json").read_bytes())]
+        rows = json.loads((folder / "rows.json").read_bytes())
+        cells["path"] = [(linked and finder.find(linked)) or f"{folder}/{name}" for name, linked in rows]
     entries = [
         read_row(str(file), number, implied | dict(zip(cells, row, strict=True)))
         for number, row in enumerate(zip(*cells.values(), strict=True), 1)
@@ -104,9 +109,10 @@ def _write_images(table: Any, column: str, folder: Path) -> None:
     with progress("Unpacking") as report:
         for number, (name, data) in enumerate(_images(table, column), 1):
             safe = re.sub(r"[^\w.-]", "_", PurePosixPath(name).name, flags=re.ASCII)[-80:]
-            names.append(f"{number // FILES_PER_FOLDER}/row-{number}{'-' * bool(safe)}{safe}")
-            (folder / names[-1]).parent.mkdir(exist_ok=True)
-            (folder / names[-1]).write_bytes(data)
+            target = Path(str(number // FILES_PER_FOLDER), f"row-{number}{'-' * bool(safe)}{safe}")
+            (folder / target).parent.mkdir(exist_ok=True)
+            (folder / target).write_bytes(data)
+            names.append((str(target), "" if data else name))  # a row without bytes points to a file
             report(number / table.metadata.num_rows, f"{number:,} images")
     (folder / "rows.json").write_text(json.dumps(names))
 

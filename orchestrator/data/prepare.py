@@ -5,13 +5,12 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 
 from orchestrator.console import say
 from orchestrator.data.digests import Digests, hash_files
-from orchestrator.data.manifest import ImageFile, Manifest, is_too_many
+from orchestrator.data.manifest import ImageFile, Manifest, is_too_many, require_different
 from orchestrator.data.names import Split, name_key
 from orchestrator.data.shards import Index, Shard, plan_shards, read_index
 from orchestrator.records import DomainRecord
@@ -105,9 +104,7 @@ def _indexes(shards: list[Shard], decode: Decode) -> dict[Location, Index]:
 
 
 def _compare(domains: Prepared) -> None:
-    for (name, domain), (other, own) in combinations(domains.items(), 2):
-        if own.shards == domain.shards:
-            raise InputError(f"The domains {name} and {other} hold the same images, so neither is held out.")
+    require_different({name: domain.shards for name, domain in domains.items()})
     for domain in domains.values():
         target, sources = (
             domain.as_target(),

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from orchestrator.progress import progress
-from orchestrator.storage import Location, each, location
+from orchestrator.storage import Location, each, location, read_unchanging
 from ssel.errors import InputError
 from ssel.files import write_whole
 from ssel.images import DECODER_VERSION, try_decode
@@ -83,6 +83,7 @@ def items_dataset(items: list[str], *, in_order: bool = False) -> Any:
     import ray.data
 
     dataset = ray.data.from_items(items, override_num_blocks=len(items))
+    dataset.context.raise_original_map_exception = True
     dataset.context.enable_progress_bars = False
     dataset.context.print_on_execution_start = False
     dataset.context.execution_options.preserve_order = in_order
@@ -103,7 +104,7 @@ def _write_shard(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _decode_file(digest: str, path: str, side: int) -> dict[str, Any]:
-    data = location(path).read_bytes()
+    data = read_unchanging(location(path))
     if hashlib.sha256(data).hexdigest() != digest:
         raise InputError(f"{path} changed while it was being read. Run the command again.")
     if isinstance(pixels := try_decode(data, side), str):

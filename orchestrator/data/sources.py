@@ -1,18 +1,19 @@
 """Tells what kind of source a path is, and reads it."""
 
 import errno
+from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import islice
 
 from orchestrator.data import archives
 from orchestrator.data.config import DatasetConfig
 from orchestrator.data.csv_manifest import read_csv
 from orchestrator.data.folders import LayoutError, read_folders
-from orchestrator.data.listing import Tree, files_of, read_tree
+from orchestrator.data.listing import files_of, read_tree
 from orchestrator.data.lists import NoListError, read_lists
 from orchestrator.data.manifest import Manifest
-from orchestrator.data.names import some
-from orchestrator.data.unpacked import unpacked_root
+from orchestrator.data.names import is_image_name, some
 from orchestrator.storage import Location, Remote, StorageError, children
 from orchestrator.text import read_text
 from ssel.errors import InputError
@@ -49,7 +50,7 @@ def _read_files(files: list[Location], config: DatasetConfig) -> Manifest:
     if all(map(archives.SUFFIX.search, names)):
         folder = archives.unpack(files)
         try:
-            return _read_folder(folder, config)
+            return _read_folder(folder, config, is_archive=True)
         except InputError as error:
             raise InputError(str(error).replace(str(folder), str(files[0]))) from error
     if all(name.endswith(PARQUET) for name in names):
@@ -69,50 +70,61 @@ def _read_files(files: list[Location], config: DatasetConfig) -> Manifest:
 def _has_header(file: Location, config: DatasetConfig) -> bool:
     """Excel gives tab-separated tables the suffix .txt."""
     domain = config.columns.get("domain", "domain").casefold()
-    lines = read_text(file).casefold().splitlines()[:50] if file.name.lower().endswith(LISTS) else []
+    lines = read_text(file).casefold().splitlines()[:50] if file.name.lower().endswith(LISTS + TABLES) else []
     return any(
         domain in (cell.strip(' "') for cell in line.replace(",", "\t").replace(";", "\t").split("\t"))
         for line in lines
     )
 
 
-def _read_folder(root: Location, config: DatasetConfig) -> Manifest:
+def _read_folder(root: Location, config: DatasetConfig, *, is_archive: bool = False) -> Manifest:
     """Class folders come first. Lists, tables and archives are read if asked for, or if there are none."""
     tree = read_tree(root)
+    others = [root / name for name in files_of(tree) if not is_image_name(name)]
+    tables = next(_by_depth(others, TABLES), [])
+    # A table inside an archive cannot be named.
+    if is_archive and len(tables) == 1 and _has_header(tables[0], config):
+        return _read_files(tables, config)
     try:
         manifest = read_folders(root, tree)
-    except LayoutError as error:
-        if other := _read_other_files(root, tree, config):
-            return other
-        raise error
+    except LayoutError:
+        packed = [file for file in others if file.parent == root and archives.SUFFIX.search(file.name)]
+        if manifest_of_others := _read_other_files(others, config):
+            return manifest_of_others
+        # An archive inside an archive would escape the limit on unpacked bytes.
+        if packed and not is_archive:
+            return _read_files(packed, config)
+        raise
     has_splits = any(image.splits for images in manifest.domains.values() for image in images)
     if config.image_root or config.columns or (config.splits == "official" and not has_splits):
-        return _read_other_files(root, tree, config) or manifest
-    tables = [name for name in tree if name.lower().endswith(TABLES)]
-    manifest.notes.extend(f"The folders are read, not {name}. Name that file to read it." for name in tables)
+        return _read_other_files(others, config) or manifest
+    if tables:
+        manifest.notes.append(f"The folders are read, not {tables[0]}. Name that file to read it.")
     return manifest
 
 
-def _read_other_files(root: Location, tree: Tree, config: DatasetConfig) -> Manifest | None:
-    names = list(files_of(tree))
+def _by_depth(files: list[Location], suffixes: tuple[str, ...]) -> Iterator[list[Location]]:
+    """Those nearest to the top first, since others may be annotations of single images."""
+    found = [
+        own
+        for own in files
+        if own.name.lower().endswith(suffixes) and not own.name.lower().startswith(NOT_LISTS)
+    ]
+    for depth in sorted({str(file).count("/") for file in found}):
+        yield [file for file in found if str(file).count("/") == depth]
 
-    def ending_in(suffixes: tuple[str, ...]) -> list[Location]:
-        """Those nearest to the top, since others may be annotations of single images."""
-        found = [name for name in names if name.lower().endswith(suffixes)]
-        found = [name for name in found if not name.rpartition("/")[2].lower().startswith(NOT_LISTS)]
-        depth = min((name.count("/") for name in found), default=0)
-        return [root / name for name in found if name.count("/") == depth]
 
-    if files := ending_in(PARQUET):
+def _read_other_files(others: list[Location], config: DatasetConfig) -> Manifest | None:
+    if files := [file for own in _by_depth(others, PARQUET) for file in own]:
         return _read_files(files, config)
-    if files := ending_in(LISTS):
-        # DomainNet's splits/ has splits_mini/ beside it, with a part of the same images.
-        files = [file for file in files if file.parent.name == "splits"] or files
+    for files in islice(_by_depth(others, LISTS), 2):
         with suppress(NoListError):
-            return read_lists(files, config.image_root)
-    if len(files := ending_in(TABLES)) > 1:
-        raise InputError(f"{root} holds {some(file.name for file in files)}. Name the one to read.")
-    files = files or [root / name for name in tree if archives.SUFFIX.search(name)]
-    # An archive inside an archive would escape the limit on unpacked bytes.
-    is_nested = files and archives.SUFFIX.search(files[0].name) and str(root).startswith(str(unpacked_root()))
-    return _read_files(files, config) if files and not is_nested else None
+            # DomainNet's splits/ has splits_mini/ beside it, with a part of the same images.
+            return read_lists(
+                [file for file in files if file.parent.name == "splits"] or files, config.image_root
+            )
+    if len(files := next(_by_depth(others, TABLES), [])) > 1:
+        raise InputError(
+            f"{files[0].parent} holds {some(file.name for file in files)}. Name the one to read."
+        )
+    return _read_files(files, config) if files else None

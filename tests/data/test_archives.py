@@ -73,3 +73,21 @@ def test_a_cache_with_too_little_room_is_named(root, tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=1000))
     with pytest.raises(InputError, match=r"needs more than the 1\.0 kB free"):
         read(as_archive(root, tmp_path / "x", "zip"))
+
+
+def test_the_parts_of_one_download_are_merged(root, tmp_path):
+    (tmp_path / "parts").mkdir()
+    for part in range(2):
+        with zipfile.ZipFile(tmp_path / "parts" / f"data-00{part}.zip", "w") as archive:
+            for path, _, _ in rows_of(root)[part::2]:
+                archive.write(root / path, f"data/{path}")
+    assert counts(read(tmp_path / "parts")) == ALL
+
+
+def test_a_manifest_in_an_archive_goes_before_its_folders(root, tmp_path):
+    as_csv(
+        root,
+        root / "m.csv",
+        [(path, "sick" if label == "flat" else "well", own) for path, label, own in rows_of(root)],
+    )
+    assert read(as_archive(root, tmp_path / "x", "zip")).manifest.classes("a") == {"sick", "well"}

@@ -145,3 +145,24 @@ def test_names_that_yaml_would_convert_stay_names(tmp_path):
     (tmp_path / "e.yaml").write_text(text)
     assert "holds out 007, NO" in command("run", tmp_path / "e.yaml", "--dry-run")
     assert "holds out 1.10\n" in command("run", tmp_path / "e.yaml", "targets=1.10", "--dry-run")
+
+
+def test_full_and_test_may_reuse_file_names(tmp_path):
+    write_dataset(tmp_path, ["a/full", "b/full"], 4)
+    write_dataset(tmp_path, ["a/test_set", "b/test_set"], 4, noise=30)
+    assert counts(read(tmp_path)) == {"a": 24, "b": 24}
+
+
+def test_a_domain_does_not_vanish_silently(root):
+    touch_all(root, ["d/flat/1.heic", "e.zip", "a/flat/IM0001"])
+    assert all(kind in read(root).notes[0] for kind in ("1 .heic", "1 .zip", "1 without a suffix"))
+    (root / "f").symlink_to("unmounted")
+    with pytest.raises(InputError, match="f is a link to nothing"):
+        read(root)
+
+
+def test_two_sets_of_domains_with_no_class_in_common_are_refused(tmp_path):
+    write_dataset(
+        write_dataset(tmp_path, "ab", 1, classes=["cat", "dog"]), "cd", 1, noise=30, classes=["katze", "hund"]
+    )
+    assert "only c has hund, katze" in command("data", "check", tmp_path, expect=2)

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from orchestrator.data.names import Split
+from orchestrator.data.names import Split, domains_and_splits
 from ssel import InputError
 from tests.data.reading import as_lists, class_counts, command, contents, counts, read, touch_all
 from tests.samples import write_dataset
@@ -135,3 +135,15 @@ def test_numbers_are_the_classes_where_folders_are_not(tmp_path, folder):
             "".join(f"{own} {int(n < 2)}\n" for n, own in enumerate(paths))
         )
     assert class_counts(read(tmp_path / "*.txt"), "b") == {"0": 18, "1": 2}
+
+
+@pytest.mark.parametrize(
+    ("stems", "expected"),
+    [
+        (["day", "full_day"], [("day", ""), ("full_day", "")]),
+        (["train-a", "val_b c"], [("a", "train"), ("b c", "val")]),
+        (["a_b_Eval_list", "test"], [("a_b", "eval"), ("", "test")]),
+    ],
+)
+def test_a_files_name_gives_its_domain_and_split(stems, expected):
+    assert domains_and_splits(stems) == expected

@@ -98,7 +98,7 @@ def test_a_group_reaches_the_split(root):
 
 
 def with_splits(root, splits, **groups):
-    rows = [(*row, splits[int(row[0][-5])], groups.get(f"n{row[0][-5]}", "")) for row in rows_of(root)]
+    rows = [(*row, splits[int(row[0][-5])], groups.get(f"n{row[0][-5]}", row[0])) for row in rows_of(root)]
     return as_csv(root, root / "m.csv", rows, ("path", "label", "domain", "split", "group"))
 
 
@@ -108,7 +108,7 @@ def test_a_split_column_is_followed_unless_told_otherwise(root):
     assert [len(side["a"]) for side in sides_of(spec)] == [6, 6] and len(
         spec.domains["c"].as_target().rows
     ) == 3
-    assert trials_of(file, splits="random").specs.keys() == trials_of(root).specs.keys()
+    assert not read(file, splits="random").follows_splits
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,8 @@ def test_a_split_column_is_followed_unless_told_otherwise(root):
             {"n0": "007", "n4": "7"},
             "group 7 in both its training and its validation split",
         ),
-        (["train"] * 4 + ["holdout"], {}, "line 6: split must be train, val or test"),
+        (["train"] * 4 + ["spare"], {}, "line 6: split must be train, val or test"),
+        (["train"] * 5, {"n0": "p", "n1": "N/A"}, "line 3 has no group"),
         (["test"] * 5, {}, "has no training split"),
     ],
 )
@@ -128,12 +129,23 @@ def test_splits_that_cannot_be_followed_are_refused(root, splits, groups, cause)
         read(with_splits(root, splits, **groups))
 
 
-def test_parquet_files_without_a_domain_column_take_it_from_their_folders(root, tmp_path):
+@pytest.mark.parametrize(
+    "name", ["{domain}/{split}-00000-of-00001", "{domain}/{split}/0000", "{domain}_{split}"]
+)
+def test_parquet_files_without_a_domain_column_take_it_from_their_names(root, tmp_path, name):
     for domain in "ab":
-        file = tmp_path / "hub" / domain / "train-00000-of-00001.parquet"
-        as_parquet(root, file, [row for row in rows_of(root) if row[2] == domain])
-        pq.write_table(pq.read_table(file).drop_columns("domain"), file)
-    assert class_counts(dataset := read(tmp_path / "hub"), "b") == {"flat": 5, "tall": 5, "tiled": 5}
+        rows = [row for row in rows_of(root) if row[2] == domain]
+        for part, own in {"train": rows[3:], "test": rows[:3]}.items():
+            file = as_parquet(
+                root, tmp_path / "hub" / f"{name.format(domain=domain, split=part)}.parquet", own
+            )
+            table = pq.read_table(file)
+            pq.write_table(table.drop_columns("domain").append_column("path", table["domain"]), file)
+    assert class_counts(dataset := read(tmp_path / "hub", splits="official"), "b") == {
+        "flat": 5,
+        "tall": 5,
+        "tiled": 5,
+    }
     assert counts(dataset) == {"a": 15, "b": 15}
 
 

@@ -208,4 +208,4 @@ def test_a_gpu_that_the_cluster_lacks_is_an_error(finished_run, tmp_path):
     result = ssel(
         "run", finished_run.experiment, "gpus=1", "--out", tmp_path, expect=2, CUDA_VISIBLE_DEVICES=""
     )
-    assert "0 GPUs" in result.stderr
+    assert "0 GPUs" in result.stderr and "0 GPUs" in ssel("status", tmp_path).stdout

@@ -1,5 +1,6 @@
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -58,3 +59,15 @@ def test_a_run_folder_cannot_point_outside_itself(tmp_path):
     run = made_up_run(tmp_path)
     run.record.write_text(run.record.read_text().replace('"0-0-0"', '"../../outside"'))
     assert "is damaged" in command("status", tmp_path, expect=2)
+
+
+def test_a_record_that_grows_while_it_is_read_is_read_whole(bucket):
+    file, sizes = bucket / "record", set()
+    file.write_bytes(b"[]")
+    with ThreadPoolExecutor(1) as writer:
+        writing = writer.submit(
+            lambda: [file.write_bytes(json.dumps([0] * size).encode()) for size in range(60)]
+        )
+        while not writing.done():
+            sizes.add(len(json.loads(file.read_bytes())))
+    assert len(sizes) > 3

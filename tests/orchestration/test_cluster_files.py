@@ -4,11 +4,14 @@ import shlex
 import shutil
 import subprocess
 from pathlib import Path
+from unittest.mock import Mock
 
 import jsonschema
 import pytest
 import yaml
 
+from orchestrator import autoscaler
+from orchestrator.nodes import launchable
 from tests.end_to_end.commands import CHECKOUT
 
 FOLDER = CHECKOUT / "cluster"
@@ -56,7 +59,7 @@ def closed(schema):
 def test_the_ray_job_follows_kuberays_schema():
     if not (file := os.environ.get("SSEL_TEST_RAYJOB_CRD")):
         pytest.skip("SSEL_TEST_RAYJOB_CRD does not name KubeRay's ray.io_rayjobs.yaml")
-    versions = yaml.safe_load(Path(file).read_text())["spec"]["versions"]
+    versions = yaml.load(Path(file).read_text(), yaml.CSafeLoader)["spec"]["versions"]
     schema = closed(next(own for own in versions if own["name"] == "v1")["schema"]["openAPIV3Schema"])
     jsonschema.validate(job := load("rayjob.yaml"), schema)
     job["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["maxReplica"] = 1
@@ -80,3 +83,20 @@ def test_a_job_uploads_no_file_that_usually_holds_a_key(tmp_path):
         (folder / name).write_text("x")
     create_package(str(folder.parent), tmp_path / "upload.zip", include_gitignore=True)
     assert sorted(zipfile.ZipFile(tmp_path / "upload.zip").namelist()) == [".gitignore", "jobs/job.py"]
+
+
+def test_the_workers_that_each_file_allows_are_known_before_any_exists(monkeypatch):
+    from ray.autoscaler._private.kuberay import node_provider
+
+    cluster = {
+        "metadata": {"name": "x", "namespace": "y"},
+        "spec": load("rayjob.yaml")["spec"]["rayClusterSpec"],
+    }
+    monkeypatch.setattr(
+        node_provider, "KubernetesHttpApiClient", lambda _: Mock(get={"rayclusters/x": cluster}.get)
+    )
+    for name in ("RAY_CLUSTER_NAME", "RAY_CLUSTER_NAMESPACE"):
+        monkeypatch.setenv(name, "x")
+    for config in (load("aws.yaml"), load("gcp.yaml"), autoscaler._read_on_head("no such logs")):
+        (head, _), (worker, count) = launchable(config)
+        assert (head["CPU"], worker["GPU"], count) == (0, 1, 16)

@@ -80,7 +80,7 @@ def test_a_full_disk_stops_the_run_and_fails_no_trial(tmp_path):
     dispatcher = dispatcher_of(folder := made_up_run(tmp_path, targets=["a"], seeds=[0]))
     with pytest.raises(OSError, match="No space"):
         while leg := dispatcher.next_leg(1):
-            dispatcher.storage_failed(leg[0], "No space left on device")
+            dispatcher.surroundings_failed(leg[0], "No space left on device")
     assert grid_of(folder).counts() == "1 pending"
 
 
