@@ -44,7 +44,7 @@ class Head:
 
 
 def _autoscaling(
-    folder: str, worker: Mapping[str, int], most: int, idle_s: float
+    folder: str, port: int, worker: Mapping[str, int], most: int, idle_s: float
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """Options and variables for Ray's autoscaler. Its fake provider starts each node as a local process."""
     from ray.autoscaler._private.fake_multi_node import node_provider
@@ -60,6 +60,7 @@ def _autoscaling(
         "type": "external",
         "module": f"{node_provider.__name__}.FakeMultiNodeProvider",
         "head_node_id": head_id,
+        "gcs_address": f"127.0.0.1:{port}",
     }
     config = {
         "cluster_name": "fake",
@@ -102,7 +103,7 @@ def ray_head(worker: Mapping[str, int] | None = None, most: int = 2, idle_s: flo
     shared = {"XDG_CACHE_HOME": str(Path.home() / ".cache")} | os.environ | LOOPBACK_ENVIRONMENT
     shared |= {"RAY_AUTH_TOKEN": secrets.token_hex(32), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     with tempfile.TemporaryDirectory(prefix="head-", dir="/tmp", ignore_cleanup_errors=True) as folder:
-        options, variables = _autoscaling(folder, worker, most, idle_s) if worker else ({}, {})
+        options, variables = _autoscaling(folder, port, worker, most, idle_s) if worker else ({}, {})
         options |= {"port": port, "dashboard-port": dashboard, "dashboard-agent-listen-port": agent}
         options |= {"temp-dir": folder, "object-store-memory": STORE_BYTES}
         variables |= {**private_home(Path(folder)), **reaper.marks(folder), "PYTHONUNBUFFERED": "1"}

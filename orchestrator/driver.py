@@ -1,5 +1,6 @@
 """A whole run: plan, prepare the data, train what is left, and report."""
 
+import os
 import re
 import time
 import uuid
@@ -57,6 +58,9 @@ def run_experiment(
         if not _looks_done(folder):
             warm = draft.trials if draft.experiment.grid.workers == 1 else 0
             cluster.connect(HeadStart(warm, needs_timm=draft.encoders != {SMALL_CNN}))
+        if ray_runtime.in_uploaded_job():
+            # Nodes on one machine share this folder, and each that joins replaces it.
+            os.chdir(Path.home())
         plan = draft.finish(need_data=True)
         for line in plan.describe():
             say(line)

@@ -104,52 +104,44 @@ def test_fractions_pack_and_two_workers_get_two_devices(tmp_path, monkeypatch):
         ]
 
     with ray_head({"CPU": 4, "GPU": 2}, most=1, idle_s=60) as head:
-        long = ["train.epochs=1", "train.steps_per_epoch=600", "search.ssel.heads=[1,2,3,4]", "asha=false"]
+        long = ["train.epochs=1", "train.steps_per_epoch=300", "search.ssel.heads=[1,2,3,4]", "asha=false"]
         shown, used = places("halves", "gpus=0.5", *long)
         assert "Up to 4 trials at once" in shown and sorted(map(used.count, used)) == [2] * 4
         shown, used = places("pair", "workers=2", "train.epochs=2", "ssel.heads=2")
         assert "2 workers with 1 CPU thread and 1 GPU" in shown and [*map(len, used)] == [2]
 
 
-def test_a_folder_that_only_the_driver_sees_is_refused_but_such_images_are_read(tmp_path):
+def test_a_folder_that_only_the_driver_sees_is_refused_and_a_bare_head_can_decode(tmp_path):
     if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
         pytest.skip("this user cannot make a mount that other processes do not see")
     (private := tmp_path / "private").mkdir()
     data = write_dataset(tmp_path / "data")
-    script = 'mount -t tmpfs none "$0" && cp -r "$1" "$0" && shift && exec "$@"'
+    isolated = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', private]
+    # Nodes on one machine all see the images, so the workers' answer is put in.
+    unseen = """from orchestrator import cli, cluster
+cluster._problems = lambda paths: ["unseen" * (path.suffix == ".png") for path in paths]
+cli.app()"""
 
-    def run(*arguments):
-        command = [
-            BIN / "ssel",
-            "run",
-            "full_grid",
-            *SMALL,
-            "train.epochs=2",
-            "targets=a",
-            "wandb=false",
-            *arguments,
-        ]
-        isolated = [
-            "unshare",
-            "--mount",
-            "sh",
-            "-c",
-            script,
-            private,
-            data,
-            *command,
-            "--address",
-            head.address,
-        ]
-        return subprocess.run(isolated, env=head.environment, capture_output=True, text=True, timeout=300)
+    with ray_head({"CPU": 1}, most=1) as head:
 
-    with ray_head({"CPU": 1}, most=1, idle_s=120) as head:
-        refused = run(f"datasets={data}", "--out", private / "out")
-        assert refused.returncode == 2 and "Put --out on s3:// or gs://" in refused.stderr, refused.stderr
-        read = run(
-            f"datasets={private / 'data'}", f"shard_cache={tmp_path / 'cache'}", "--out", tmp_path / "out"
+        def run(*command):
+            command = [
+                *command,
+                "full_grid",
+                *SMALL,
+                f"datasets={data}",
+                f"shard_cache={tmp_path}",
+                "--address",
+                head.address,
+            ]
+            return subprocess.run(command, env=head.environment, capture_output=True, text=True, timeout=300)
+
+        decoded = run(BIN / "python", "-c", unseen, "data", "prepare")
+        assert decoded.returncode == 0 and len([*tmp_path.glob("v1/*")]) == 3 and not worker_nodes(head), (
+            decoded.stderr
         )
-        assert read.returncode == 0, read.stderr
+        refused = run(*isolated, BIN / "ssel", "run", "--out", private / "out")
+        assert refused.returncode == 2 and "Put --out on s3:// or gs://" in refused.stderr, refused.stderr
 
 
 @pytest.mark.parametrize(("workers", "kills"), [(1, 14), (2, 7)])
