@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.accuracy import accuracy
+from benchmarks.methods import methods
 from benchmarks.pruning import pruning
 from benchmarks.runs import frozen, grid, overhead, throughput
 from benchmarks.scale import first_step, larger_than_memory, many_trials, preparing
@@ -20,6 +21,7 @@ BENCHMARKS: dict[str, Callable[[Path, Path], None]] = {
     "frozen": frozen,
     "pruning": pruning,
     "accuracy": accuracy,
+    "methods": lambda data, scratch: methods(),
     "first_step": first_step,
     "preparing": preparing,
     "larger_than_memory": larger_than_memory,

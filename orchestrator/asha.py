@@ -19,6 +19,7 @@ class Standing:
     epochs: int  # of a whole run
     finished: bool = False
     failed: bool = False
+    tested: float | None = None  # the val_acc of the tested weights, which need not be the curve's best
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,10 @@ def decide(rungs: Sequence[Rung], standings: Sequence[Standing]) -> list[Verdict
 
     finished = [number for number, standing in enumerate(standings) if standing.finished]
     is_closed = possible <= set(finished)
-    winner = min(finished, key=lambda n: _rank(standings, n, None)) if is_closed and finished else None
+    final = {
+        n: max(standings[n].curve) if (tested := standings[n].tested) is None else tested for n in finished
+    }
+    winner = max(final, key=final.__getitem__) if is_closed and finished else None
 
     def verdict(number: int) -> Verdict:
         if standings[number].finished:
@@ -75,7 +79,7 @@ def decide(rungs: Sequence[Rung], standings: Sequence[Standing]) -> list[Verdict
     return [verdict(number) for number in range(len(standings))]
 
 
-def _rank(standings: Sequence[Standing], number: int, epoch: int | None) -> tuple[float, int]:
+def _rank(standings: Sequence[Standing], number: int, epoch: int) -> tuple[float, int]:
     """By the best epoch so far, since that is the one that would be tested."""
     return -max(standings[number].curve[:epoch]), number
 

@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -30,7 +31,7 @@ app = typer.Typer(
 data = typer.Typer(help="Check or prepare a dataset.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(data, name="data")
 
-Experiment = Annotated[str, typer.Argument(help="A YAML file, or a preset: demo, full_grid.")]
+Experiment = Annotated[str, typer.Argument(help="A YAML file, or a preset such as demo or full_grid.")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]", help="As in train.epochs=2.")
 ]
@@ -130,6 +131,22 @@ def sync(folder: Folder) -> None:
         except UploadError as error:
             typer.echo(f"Error: {error}", err=True)
             raise typer.Exit(FAILED) from None
+
+
+@app.command()
+def methods(
+    names: Annotated[list[str] | None, typer.Argument(help="Default: all, with installed plugins.")] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="As the reference page.")] = False,
+) -> None:
+    """List each method with its paper, options, defaults and needs."""
+    with _exit_statuses():
+        from orchestrator.user_code import allow_imports_from
+        from ssel import reference, registry
+
+        allow_imports_from([Path.cwd()])
+        found = map(registry.find_method, names or [*registry.METHODS, *registry.installed(registry.GROUP)])
+        lines = (reference.as_markdown if markdown else reference.as_text)(own.cls for own in found)
+        say("\n".join(lines).rstrip())
 
 
 @data.command("check")

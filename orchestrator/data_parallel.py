@@ -14,6 +14,7 @@ from typing import Any
 
 import ray
 import torch.distributed as dist
+from ray import cloudpickle
 from ray.train import RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch.config import _set_torch_distributed_env_vars, _TorchBackend
@@ -60,7 +61,7 @@ class Team:
 
     def run(self, leg: Leg) -> None:
         # As bytes, so that the mailbox need not import PyTorch.
-        answered = self.mailbox.deliver.remote(pickle.dumps(leg))
+        answered = self.mailbox.deliver.remote(cloudpickle.dumps(leg))
         while not ray.wait([answered], timeout=POLL_S)[0]:
             if not self.is_alive:
                 self._raise_failure()

@@ -57,7 +57,9 @@ def run_experiment(
     with claimed(folder.path) as claim, _noting_a_stop(folder), Cluster(address, shared) as cluster:
         if not _looks_done(folder):
             warm = draft.trials if draft.experiment.grid.workers == 1 else 0
-            cluster.connect(HeadStart(warm, needs_timm=draft.encoders != {SMALL_CNN}))
+            cluster.connect(
+                HeadStart(warm, needs_timm=any(own != SMALL_CNN and ":" not in own for own in draft.encoders))
+            )
         if ray_runtime.in_uploaded_job():
             # Nodes on one machine share this folder, and each that joins replaces it.
             os.chdir(Path.home())

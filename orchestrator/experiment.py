@@ -4,17 +4,20 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.data.config import DATA_KEYS, DataSettings, parse_data_settings
-from orchestrator.settings import PRESETS, VARYING, Settings
+from orchestrator.settings import PRESETS, VARYING, Settings, flatten
 from orchestrator.storage import Location, as_file, user_location
+from orchestrator.user_code import allow_imports_from
 from ssel.config import TrainConfig
 from ssel.errors import InputError, require, unknown
+from ssel.method import Method
 from ssel.recipe import Recipe
-from ssel.registry import METHODS
+from ssel.registry import METHODS, parse_methods
 
 Section = TypeVar("Section")
 
@@ -99,6 +102,7 @@ class Experiment:
     settings: Settings
     data: DataSettings
     grid: GridConfig
+    methods: dict[str, type[Method]]  # the built-in ones, and the plugins that it names
     fixed: dict[str, Any]  # training settings by dotted key
     search: dict[str, list[Any]]
     compare: dict[str, list[Any]]
@@ -121,25 +125,37 @@ class Experiment:
         """Every key with its value, defaults included."""
         data = {"datasets": [own.plain() for own in self.data.datasets], "data_root": str(self.data.root)}
         varying = {"search": self.search, "compare": self.compare}
-        return data | asdict(self.grid) | _nest(_training_defaults() | self.fixed) | varying
+        return data | asdict(self.grid) | _nest(_training_defaults(self.methods) | self.fixed) | varying
 
-    def recipe(self, method: str, varied: Mapping[str, Any]) -> Recipe:
-        nested = _nest(self.fixed | dict(varied))
+    def recipe(self, method: str, changes: Mapping[str, Any]) -> Recipe:
+        nested = _nest(self.fixed | dict(changes))
         train = _parse(TrainConfig, nested.pop("train", {}), "train.")
-        options = {
-            name: vars(_parse(METHODS[name].Config, nested.pop(name), f"{name}."))
-            for name in METHODS.keys() & nested.keys()
+        parsed = {
+            name: vars(_parse(self.methods[name].Config, nested.pop(name), f"{name}.", names_in_full=False))
+            for name in self.methods.keys() & nested.keys()
         }
+        options = {cls.name: parsed[cls.name] for cls, _ in parse_methods(method) if cls.name in parsed}
         encoder = vars(_parse(EncoderConfig, nested, ""))
         if file := encoder["encoder_weights"]:
             encoder["encoder_weights"] = as_file("encoder_weights", self._location("encoder_weights", file))
         return Recipe(method=method, options=options, train=train, **encoder)
 
 
+def varied(choice: Mapping[str, Any]) -> dict[str, Any]:
+    """By dotted key. A value of a whole section, such as `ssel`, sets several keys together."""
+    return {key: value for key, value in flatten(choice).items() if value != {}}
+
+
 def parse_experiment(settings: Settings) -> Experiment:
-    training_keys = list(_training_defaults())
+    allow_imports_from({Path.cwd(), *settings.folders.values()} - {PRESETS})
+    named = _as_names("methods", settings.values.get("methods", []))
+    methods = dict(METHODS)
+    for cls, _ in (found for text in named for found in parse_methods(text)):
+        if methods.setdefault(cls.name, cls) is not cls:
+            raise InputError(f"Two methods are called {cls.name}. Rename one.")
+    training_keys = list(_training_defaults(methods))
     grid_keys = [*_defaults(GridConfig), *_defaults(AshaConfig, "asha."), *_defaults(WandbConfig, "wandb.")]
-    sections = {key.rpartition(".")[0] for key in training_keys} - {""} | {*VARYING, *METHODS}
+    sections = {key.rpartition(".")[0] for key in training_keys} - {""} | {*VARYING, *methods}
 
     grid, fixed = {}, {}
     varying: dict[str, dict[str, list[Any]]] = {name: {} for name in VARYING}
@@ -161,9 +177,10 @@ def parse_experiment(settings: Settings) -> Experiment:
                 rest,
                 "over encoder, train or a method's options",
             )
-            if rest not in training_keys:
-                raise unknown(f"key in {section}", rest, training_keys)
             require(isinstance(value, list | tuple) and len(value) > 0, key, value, "a list of values")
+            for name in (name for own in value for name in varied({rest: own})):
+                if name not in training_keys:
+                    raise unknown(f"key in {section}", name, training_keys)
             varying[section][rest] = list(value)
         elif same_name := [known for known in training_keys + grid_keys if known.endswith(f".{key}")]:
             raise InputError(f"Unknown key {key!r}. Did you mean {same_name[0]!r}?")
@@ -173,13 +190,18 @@ def parse_experiment(settings: Settings) -> Experiment:
     if both := varying["search"].keys() & varying["compare"].keys():
         raise InputError(f"{min(both)} is in both search and compare. Keep one.")
     return Experiment(
-        settings, parse_data_settings(settings), _parse(GridConfig, _nest(grid), ""), fixed, **varying
+        settings,
+        parse_data_settings(settings),
+        _parse(GridConfig, _nest(grid), ""),
+        methods,
+        fixed,
+        **varying,
     )
 
 
-def _training_defaults() -> dict[str, Any]:
+def _training_defaults(methods: Mapping[str, type[Method]]) -> dict[str, Any]:
     defaults = _defaults(EncoderConfig) | _defaults(TrainConfig, "train.")
-    for name, method in METHODS.items():
+    for name, method in methods.items():
         defaults |= _defaults(method.Config, f"{name}.")
     return defaults
 
@@ -216,7 +238,9 @@ def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-def _parse(section: type[Section], values: Mapping[str, Any], prefix: str) -> Section:
+def _parse(
+    section: type[Section], values: Mapping[str, Any], prefix: str, *, names_in_full: bool = True
+) -> Section:
     try:
         # Strict JSON takes 2 for a float and a list for a tuple, but not true for a number.
         return _adapter(section).validate_json(json.dumps(values, default=str), strict=True)
@@ -224,7 +248,7 @@ def _parse(section: type[Section], values: Mapping[str, Any], prefix: str) -> Se
         problems = error.errors()
         for problem in problems:
             if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
-                raise cause from None
+                raise cause if names_in_full else InputError(f"{prefix}{cause}") from None
         key, value = prefix.rstrip("."), values
         for part in problems[0]["loc"]:
             if isinstance(value, Mapping) and part in value:

@@ -42,7 +42,13 @@ class BracketState:
         bracket = self.bracket
         records = [self.folder.trial(planned.id).read() for planned in bracket.trials]
         standings = [
-            Standing(record.val_curve, planned.epochs, bool(record.scores), record.error is not None)
+            Standing(
+                record.val_curve,
+                planned.epochs,
+                bool(record.scores),
+                record.error is not None,
+                record.val_acc,
+            )
             for planned, record in zip(bracket.trials, records, strict=True)
         ]
         verdicts = decide(bracket.rungs, standings)

@@ -17,7 +17,7 @@ from orchestrator.data.node_store import fill_stores, open_store
 from orchestrator.data.prepare import PreparedDomain
 from orchestrator.features import open_features
 from orchestrator.placement import Placement
-from orchestrator.records import RunFolder, Score, TrialFolder, write_rows
+from orchestrator.records import Readout, RunFolder, Score, TrialFolder, TrialRecord, write_rows
 from orchestrator.storage import Location
 from orchestrator.trial_spec import TrialSpec, check_weights
 from orchestrator.versions import package_versions
@@ -28,6 +28,7 @@ from ssel.files import UNFINISHED, write_whole
 from ssel.hardware import Hardware
 from ssel.loop import Fit, fit
 from ssel.store import Store
+from ssel.training import readout_column
 
 TENSOR_FORMAT = 1
 FEATURE_SAMPLE = 256  # images per domain; they are in the order of their hashes, so this is a fair sample
@@ -98,7 +99,7 @@ def run_leg(leg: Leg) -> None:
         workers.wait_for_all()
         result = train()
     if len(result.history) == spec.recipe.train.epochs:
-        record.scores = {spec.target: _finish(spec, result, folder, leg.claim)}
+        _finish(spec, result, record, folder, leg.claim)
     # Also when nothing was trained: a crash may have come between a checkpoint and its record.
     write(result.progress)
     if is_writer and record.scores:
@@ -132,7 +133,7 @@ def labelled(spec: TrialSpec, domain: PreparedDomain, store: Store) -> Domain:
     return Domain(store, domain.rows, spec.labels(domain), domain.keys, domain.groups, domain.is_validation)
 
 
-def _finish(spec: TrialSpec, result: Fit, folder: TrialFolder, claim: Claim) -> Score:
+def _finish(spec: TrialSpec, result: Fit, record: TrialRecord, folder: TrialFolder, claim: Claim) -> None:
     """The only place where the held-out domain is opened."""
     held_out = _open(spec, spec.domains[spec.target].as_target())
     domains = {f"val/{name}": domain for name, domain in result.validation.items()}
@@ -148,7 +149,18 @@ def _finish(spec: TrialSpec, result: Fit, folder: TrialFolder, claim: Claim) -> 
         _save(folder.outputs, outputs, spec)
         _save(folder.model, result.network.state_dict(), spec)
     unseen = int((held_out.labels < 0).sum())
-    return Score(test_acc=evaluations[test].accuracy, n_test=len(held_out), n_unseen_class=unseen)
+    record.scores = {
+        spec.target: Score(test_acc=evaluations[test].accuracy, n_test=len(held_out), n_unseen_class=unseen)
+    }
+    record.tested_epoch = result.progress.best_epoch
+    sizes = [
+        np.bincount(own.labels, minlength=len(spec.classes)) / len(own) for own in result.validation.values()
+    ]
+    record.chance = float(np.mean(sizes, axis=0).max())
+    for name, evaluation in result.evaluate_readouts(held_out).items():
+        curve = [row[readout_column(name)] for row in result.history]
+        val_acc = curve[-1] if spec.recipe.tests_last_epoch else max(curve)
+        record.readouts[name] = Readout(val_acc=val_acc, test_acc={spec.target: evaluation.accuracy})
 
 
 def _save(path: Location, tensors: dict[str, Tensor], spec: TrialSpec) -> None:

@@ -19,15 +19,16 @@ from orchestrator.data.datasets import (
     require_obtainable,
 )
 from orchestrator.data.manifest import for_training
-from orchestrator.experiment import Experiment
+from orchestrator.experiment import Experiment, varied
 from orchestrator.storage import Location, node_cache, require_folder
+from orchestrator.user_code import send_by_value
 from ssel.domain import VALIDATION_SHARE
 from ssel.encoder_names import check_spelling
 from ssel.encoders import EncoderChoice, weights_identity
 from ssel.errors import InputError
 from ssel.memory import method_size
 from ssel.recipe import Recipe
-from ssel.registry import METHODS, parse_methods
+from ssel.registry import find_method, parse_methods
 
 if TYPE_CHECKING:
     from orchestrator.data.prepare import Decode, Prepared
@@ -119,13 +120,14 @@ class Plan:
 
     @property
     def weight_files(self) -> dict[str, Location]:
-        files = {file for (*_, file), _, _ in self._workloads if isinstance(file, Path)}
+        files = {own.weights_file for own, _, _ in self._workloads if isinstance(own.weights_file, Path)}
         return {f"encoder_weights {file.name}": file for file in files}
 
     def fetch_weights(self) -> None:
         """So that a failed download, or an image size that an encoder refuses, shows before Ray starts."""
         for encoder, _, _ in self._workloads:
             weights_identity(encoder)
+        send_by_value(recipe for part in self.datasets for recipe in part.recipes)
 
     def prepare(self, decode: "Decode") -> dict[str, dict[int, "Prepared"]]:
         """By dataset and kept side."""
@@ -240,28 +242,31 @@ def draft_plan(experiment: Experiment, default_cache: Location | None = None, *,
         defaults = dataset.benchmark and dataset.benchmark.defaults
         rows[dataset.name] = rows_of(experiment.with_defaults(defaults)) if defaults else usual_rows
     draft = Draft(experiment, datasets, held_out_domains(grid.targets, datasets), rows, shard_cache)
-    for dataset, (_, candidates) in product(datasets, usual_rows):
-        for candidate in candidates:
-            candidate.recipe.train.check_batch(len(dataset.domains) - 1, grid.workers)
     for encoder in draft.encoders:
         check_spelling(encoder)
+    for dataset, (_, candidates) in product(datasets, usual_rows):
+        for candidate in candidates:
+            candidate.recipe.check(len(dataset.domains) - 1, grid.workers)
     return draft
 
 
 def _rows(experiment: Experiment, method: str) -> Iterator[tuple[str, list[Candidate]]]:
-    names = [cls.name for cls in parse_methods(method)]
-    others = METHODS.keys() - names
+    paths = [part.strip() for part in method.split("+")]
+    others = experiment.methods.keys() - {cls.name for cls, _ in parse_methods(method)}
 
     def combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
         own = {key: values for key, values in axes.items() if key.partition(".")[0] not in others}
-        return [dict(zip(own, values, strict=True)) for values in product(*own.values())]
+        return [varied(dict(zip(own, values, strict=True))) for values in product(*own.values())]
 
     for compared in combinations(experiment.compare):
         shown = ", ".join(f"{key}={_plain(value)}" for key, value in compared.items())
         params = [compared | searched for searched in combinations(experiment.search)]
         params.sort(key=lambda values: json.dumps(values, sort_keys=True, default=str))
-        candidates = [Candidate(values, experiment.recipe("+".join(names), values)) for values in params]
-        yield "".join(method.lower().split()) + (f" ({shown})" if shown else ""), candidates
+        candidates = [Candidate(values, experiment.recipe("+".join(paths), values)) for values in params]
+        yield (
+            "+".join(find_method(path).cls.name for path in paths) + (f" ({shown})" if shown else ""),
+            candidates,
+        )
 
 
 def _distinct(experiment: Experiment, rows: Rows, sources: int) -> list[Row]:
@@ -280,7 +285,9 @@ def _distinct(experiment: Experiment, rows: Rows, sources: int) -> list[Row]:
         rungs = []
         if asha := experiment.grid.pruning:
             epochs = min(candidate.recipe.train.epochs for candidate in own.values())
-            rungs = ladder(len(own), epochs, asha.grace_epochs or max(1, epochs // 10), asha.reduction_factor)
+            warm = max(candidate.recipe.warm_up * candidate.recipe.train.epochs for candidate in own.values())
+            grace = max(asha.grace_epochs or epochs // 10, math.floor(warm + 1e-9) + 1)
+            rungs = ladder(len(own), epochs, grace, asha.reduction_factor)
         distinct.append(Row(label, list(own.values()), rungs))
     return distinct
 

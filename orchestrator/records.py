@@ -15,6 +15,7 @@ from ssel.errors import InputError
 from ssel.files import check_format, write_whole
 
 FORMAT = 1
+NEAR_CHANCE = 0.1  # of the way from chance to a perfect score
 MEAN = "mean"  # the target that stands for the average over held-out domains
 
 Name = Annotated[str, Field(pattern=r"^[\w-]+$")]  # becomes part of a path, so it must not leave the folder
@@ -71,6 +72,13 @@ class Score(BaseModel):
     n_unseen_class: int  # held-out images of a class that no source has; they count as wrong
 
 
+class Readout(BaseModel):
+    """The same training under another vote, at the epoch that validates best with that vote."""
+
+    val_acc: float
+    test_acc: dict[str, float]  # by target
+
+
 class TrialRecord(Stored):
     settings: dict[str, Any] = {}  # what the trial's id is the hash of
     runtime: dict[str, Any] = {}  # device, precision, threads, workers, versions
@@ -79,7 +87,24 @@ class TrialRecord(Stored):
     train_seconds: list[float] = []  # of each epoch's steps alone
     images: int = 0
     scores: dict[str, Score] = {}  # by target; filled when the trial finishes
+    readouts: dict[str, Readout] = {}
+    tested_epoch: int | None = None
+    chance: float | None = None  # the val_acc of always answering with the commonest class
     error: str | None = None
+
+    @property
+    def val_acc(self) -> float | None:
+        """Of the weights that were tested, or would be so far."""
+        is_tested = self.scores and self.tested_epoch
+        return (
+            self.val_curve[(self.tested_epoch or 0) - 1] if is_tested else max(self.val_curve, default=None)
+        )
+
+    @property
+    def is_at_chance(self) -> bool:
+        if not self.scores or self.chance is None:
+            return False
+        return (self.val_acc or 0) - self.chance <= NEAR_CHANCE * (1 - self.chance)
 
 
 Record = TypeVar("Record", bound=Stored)

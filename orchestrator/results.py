@@ -3,6 +3,7 @@
 import json
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from statistics import fmean, stdev
 from typing import Any
 
@@ -12,7 +13,14 @@ from orchestrator.records import MEAN, write_rows
 
 
 def result_rows(grid: Grid) -> list[dict[str, Any]]:
-    return [_result(grid, trial) for trial in grid.trials()]
+    return [row for trial in grid.trials() for row in _with_readouts(_result(grid, trial), trial)]
+
+
+def _with_readouts(row: dict[str, Any], trial: TrialState) -> Iterator[dict[str, Any]]:
+    yield row
+    for name, own in trial.record.readouts.items() if trial.record.scores else ():
+        scores = {"val_acc": own.val_acc, "test_acc": own.test_acc[trial.bracket.target]}
+        yield row | scores | {"method": f"{row['method']} [vote {name}]"}
 
 
 def _result(grid: Grid, trial: TrialState) -> dict[str, Any]:
@@ -29,7 +37,7 @@ def _result(grid: Grid, trial: TrialState) -> dict[str, Any]:
         "status": trial.verdict.status,
         "epochs": len(record.val_curve),
         "selected": trial.verdict.selected,
-        "val_acc": max(record.val_curve, default=None),
+        "val_acc": record.val_acc,
         "test_acc": score.test_acc if score else None,
         "n_test": score.n_test if score else None,
         "seconds": round(record.seconds, 2),
@@ -37,6 +45,7 @@ def _result(grid: Grid, trial: TrialState) -> dict[str, Any]:
         "n_shared": grid.run.datasets[bracket.dataset][bracket.target].shared,
         "n_unreadable": sum(len(domain.unreadable) for domain in grid.run.datasets[bracket.dataset].values()),
         "error": record.error,
+        "at_chance": record.is_at_chance,
     }
 
 
@@ -50,16 +59,18 @@ def summary_rows(grid: Grid) -> list[dict[str, Any]]:
     """Mean and standard error over the seeds' selected trials."""
     # dataset -> table row -> target -> seed -> accuracy
     cells: dict[str, dict[str, dict[str, dict[int, float]]]] = defaultdict(lambda: defaultdict(dict))
-    for trial in grid.trials():
-        bracket = trial.bracket
-        by_seed = cells[bracket.dataset][bracket.method].setdefault(bracket.target, {})
-        if trial.verdict.selected:
-            by_seed[bracket.seed] = trial.record.scores[bracket.target].test_acc
+    targets: dict[str, dict[str, None]] = defaultdict(dict)
+    for row in result_rows(grid):
+        targets[row["dataset"]][row["target"]] = None
+        by_seed = cells[row["dataset"]][row["method"]].setdefault(row["target"], {})
+        if row["selected"]:
+            by_seed[row["seed"]] = row["test_acc"]
 
     rows = []
     for dataset, by_method in cells.items():
         status = _benchmark_status(grid, dataset)
-        for method, by_target in by_method.items():
+        for method, found in by_method.items():
+            by_target = {target: found.get(target, {}) for target in targets[dataset]}
             # Only a seed with every domain has an average, or a missing hard domain would raise it.
             complete = set.intersection(*map(set, by_target.values()))
             averages = {seed: fmean(cell[seed] for cell in by_target.values()) for seed in sorted(complete)}

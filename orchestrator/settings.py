@@ -16,6 +16,7 @@ PRESETS = Path(__file__).with_name("presets")
 VARYING = ("search", "compare")
 NAMES = ("datasets", "targets", "class_map", "columns")  # their values are the user's names, kept as written
 AUGMENTATIONS = ("crop", "flip", "color", "grey")
+STRONGER_AUGMENTATIONS = ("rotate", "tone", "erase")
 
 Source = str | Path | Mapping[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -68,10 +69,10 @@ def read_settings(source: Source, overrides: Overrides = ()) -> Settings:
     else:
         path = _find(str(source))
         name, folder, document = path.stem, path.absolute().parent, _read(path)
-    values = _flatten(document)
+    values = flatten(document)
     folders = dict.fromkeys(values, folder)
     for key, value in overrides.items() if isinstance(overrides, Mapping) else _split(overrides):
-        changed = _flatten({key: value})
+        changed = flatten({key: value})
         if key in VARYING:
             values = {old: kept for old, kept in values.items() if not old.startswith(f"{key}.")}
         for new, own in changed.items():
@@ -141,14 +142,14 @@ def _split(overrides: Sequence[str]) -> list[tuple[str, Any]]:
     return pairs
 
 
-def _flatten(section: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(section: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in section.items():
         key = prefix + str(name).strip().lower()
         if key == "train.augment" and isinstance(value, bool):
-            value = dict.fromkeys(AUGMENTATIONS, value)
+            value = dict.fromkeys(AUGMENTATIONS, value) | dict.fromkeys(STRONGER_AUGMENTATIONS, False)
         is_section = isinstance(value, Mapping) and value and key not in NAMES
-        inner = _flatten(value, f"{key}.") if is_section else {key: value}
+        inner = flatten(value, f"{key}.") if is_section else {key: value}
         if repeated := flat.keys() & inner.keys():
             raise InputError(f"{min(repeated)} is set twice.")
         flat |= inner

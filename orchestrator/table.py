@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from orchestrator.console import aligned
+from orchestrator.data.names import some
 from orchestrator.data.summary import dataset_notes
 from orchestrator.faults import cause
 from orchestrator.grid import Grid
@@ -42,6 +43,8 @@ def _notes(grid: Grid) -> list[str]:
     for dataset, domains in grid.run.datasets.items():
         targets = {bracket.target for bracket in grid.run.brackets if bracket.dataset == dataset}
         notes += dataset_notes(dataset, grid.run.benchmarks.get(dataset), domains, targets)
+    if guessing := [trial for trial in grid.trials() if trial.verdict.selected and trial.record.is_at_chance]:
+        notes.append(f"At chance on source validation, so nothing was learnt: {some(map(str, guessing), 3)}.")
     return notes
 
 

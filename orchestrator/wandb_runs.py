@@ -80,7 +80,7 @@ def outcome(trial: TrialState) -> dict[str, Any]:
         "status": trial.verdict.status,
         "selected": trial.verdict.selected,
         "epochs": len(record.val_curve),
-        "best_val_acc": max(record.val_curve, default=None),
+        "best_val_acc": record.val_acc,
         "test_acc": score.test_acc if score else None,
         "error": record.error,
     }

@@ -1,4 +1,4 @@
-"""Domain generalization in plain PyTorch: SSEL, ERM and the one loop that trains them."""
+"""Domain generalization in plain PyTorch: methods that combine, and the one loop that trains them."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ssel.errors import InputError, NonFiniteLossError
     from ssel.hardware import Hardware
     from ssel.loop import Fit, fit
+    from ssel.method import Method, Penalty
     from ssel.recipe import Recipe
 
 __all__ = [
@@ -17,7 +18,9 @@ __all__ = [
     "Fit",
     "Hardware",
     "InputError",
+    "Method",
     "NonFiniteLossError",
+    "Penalty",
     "Recipe",
     "TrainConfig",
     "fit",
@@ -27,7 +30,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # On demand, so that decoding images or reading a config does not pay seconds for PyTorch.
     if name in __all__:
-        for module_name in ("errors", "config", "hardware", "domain", "recipe", "loop"):
+        for module_name in ("errors", "config", "hardware", "domain", "method", "recipe", "loop"):
             module = import_module(f"ssel.{module_name}")
             if hasattr(module, name):
                 return getattr(module, name)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssel.config import AugmentConfig
+from ssel.strong_augment import draw_changes
 
 LUMA = np.array([0.299, 0.587, 0.114])
 CROP_ASPECT = 4 / 3  # a crop's width over its height lies between this and its inverse
@@ -22,10 +23,10 @@ class Views:
     boxes: np.ndarray  # [n, 4]: top, left, height, width
     flipped: np.ndarray  # [n]
     colors: np.ndarray | None  # [n, 3, 4]: new RGB from (R, G, B, the view's mean grey)
+    changes: np.ndarray | None = None  # [n, 11], for `strong_augment`
 
     def take(self, which: np.ndarray) -> "Views":
-        colors = None if self.colors is None else self.colors[which]
-        return Views(self.boxes[which], self.flipped[which], colors)
+        return Views(*(None if own is None else own[which] for own in vars(self).values()))  # type: ignore[arg-type]
 
 
 def whole_views(sizes: np.ndarray) -> Views:
@@ -37,7 +38,7 @@ def random_views(sizes: np.ndarray, config: AugmentConfig, rng: np.random.Genera
     boxes = _random_boxes(sizes, config.crop, rng) if config.crop < 1 else whole_views(sizes).boxes
     flipped = (rng.random(count) < 0.5) & config.flip
     colors = _random_colors(count, config, rng) if config.color or config.grey else None
-    return Views(boxes, flipped, colors)
+    return Views(boxes, flipped, colors, draw_changes(count, config, rng))
 
 
 def _random_boxes(sizes: np.ndarray, smallest_area: float, rng: np.random.Generator) -> np.ndarray:

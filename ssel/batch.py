@@ -16,6 +16,7 @@ from ssel.domain import Domain
 from ssel.hardware import Hardware
 from ssel.sampling import Sampler, Stream, generator
 from ssel.store import FeatureStore, ImageStore
+from ssel.strong_augment import apply_changes
 from ssel.transforms import render
 
 Item = TypeVar("Item")
@@ -27,8 +28,14 @@ class Batch(NamedTuple):
     """Rows are domain-major, with as many from each domain, so shapes never vary."""
 
     inputs: Tensor  # images [B, 3, S, S] in [0, 1], or a frozen encoder's features [B, F]
-    labels: Tensor  # [B]
+    labels: Tensor  # [B], or shares of each class [B, C] once they are blended or smoothed
     domains: Tensor  # [B]: source domains, numbered in the order of their names
+    step: Tensor  # counted from 0; a tensor, so that a schedule needs no branch
+    domain_count: int  # in this batch
+
+    @property
+    def drawn_domains(self) -> Tensor:
+        return self.domains.view(self.domain_count, -1)[:, 0]
 
 
 class TrainingBatches:
@@ -44,7 +51,11 @@ class TrainingBatches:
 
     def over(self, steps: range) -> Iterator[Batch]:
         for (stored, views), tags in _ahead(self._read_step, steps, self.domains[0], self.hardware):
-            yield Batch(_show(stored, views, self.image_size, self.hardware), *self.hardware.send(tags))
+            inputs = _show(stored, views, self.image_size, self.hardware)
+            if views and views.changes is not None:
+                inputs = apply_changes(inputs, views.changes, self.config.augment, self.hardware)
+            labels, domains, step = self.hardware.send(tags)
+            yield Batch(inputs, labels, domains, step[0], self.sampler.domains_per_step)
 
     def _read_step(self, step: int) -> tuple[tuple[Tensor, Views | None], np.ndarray]:
         numbers, positions = self.sampler.draw(step)
@@ -57,7 +68,8 @@ class TrainingBatches:
             own_rows = np.arange(positions.size).reshape(positions.shape)[:, share].ravel()
             return random_views(_sizes(drawn), self.config.augment, rng).take(own_rows)
 
-        tags = np.stack([np.concatenate([part.labels for part in parts]), numbers.repeat(len(parts[0]))])
+        labels = np.concatenate([part.labels for part in parts])
+        tags = np.stack([labels, numbers.repeat(len(parts[0])), np.full(len(labels), step)])
         return _read(parts, augment, self.hardware), tags
 
 

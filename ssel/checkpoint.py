@@ -32,6 +32,7 @@ class Progress:
     trace: list[dict[str, float]] = field(default_factory=list)  # about 200 rows over the whole run
     best_epoch: int = 0  # the earliest with the highest val_acc, counted from 1
     best_weights: dict[str, Tensor] = field(default_factory=dict)
+    readout_weights: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # of each one's best epoch
     images: int = 0  # trained on, by all workers
     train_seconds: list[float] = field(default_factory=list)  # of each epoch's steps alone
 
@@ -66,7 +67,7 @@ class Checkpoint:
         state = tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), stepper.state_dict())
         # The lists grow while this is being written.
         kept = Progress(**{name: copy(value) for name, value in vars(progress).items()})
-        if progress.best_epoch == len(progress.history):
+        if progress.best_epoch == len(progress.history) and not stepper.model.owner("set_weights"):
             # The same tensors under two names are written once.
             kept.best_weights = {name: state["model"][f"network.{name}"] for name in progress.best_weights}
         state |= {"format": FORMAT, "identity": self.identity, "progress": vars(kept)}

@@ -2,9 +2,26 @@
 
 import math
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 from ssel.errors import require
+
+Value = TypeVar("Value")
+
+
+def neutral(value: Value) -> Value:
+    """The default of an option that was added to a released config. At this value it is in no identity."""
+    return field(default=value, metadata={"neutral": value})
+
+
+SWITCHES = {  # the values that false and true stand for
+    "crop": (1.0, 0.7),
+    "color": (0.0, 0.3),
+    "grey": (0.0, 0.1),
+    "rotate": (0.0, 30.0),
+    "tone": (0.0, 0.5),
+    "erase": (0.0, 0.25),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,14 +32,21 @@ class AugmentConfig:
     flip: bool = True
     color: float | bool = 0.3  # jitter of brightness, contrast, saturation and hue
     grey: float | bool = 0.1  # the probability of dropping colour
+    rotate: float | bool = neutral(0.0)  # degrees, with half as much shear
+    tone: float | bool = neutral(0.0)  # the probability of solarising, posterising or a gamma curve
+    erase: float | bool = neutral(0.0)  # the probability of greying out a box
 
     def __post_init__(self) -> None:
-        for name, off in {"crop": 1.0, "color": 0.0, "grey": 0.0}.items():
+        for name, (off, on) in SWITCHES.items():
             if isinstance(switch := getattr(self, name), bool):
-                object.__setattr__(self, name, getattr(AugmentConfig, name) if switch else off)
+                object.__setattr__(self, name, on if switch else off)
+        require(0 <= self.rotate <= 180, "train.augment.rotate", self.rotate, "between 0 and 180")
         require(0 < self.crop <= 1, "train.augment.crop", self.crop, "above 0 and at most 1")
         require(0 <= self.color <= 0.5, "train.augment.color", self.color, "between 0 and 0.5")
-        require(0 <= self.grey <= 1, "train.augment.grey", self.grey, "between 0 and 1")
+        for name in ("grey", "tone", "erase"):
+            require(
+                0 <= getattr(self, name) <= 1, f"train.augment.{name}", getattr(self, name), "between 0 and 1"
+            )
 
 
 NO_AUGMENTATION = AugmentConfig(crop=1.0, flip=False, color=0.0, grey=0.0)
@@ -38,14 +62,38 @@ class TrainConfig:
     image_size: int | None = None  # None: the encoder's own
     steps_per_epoch: int | None = None  # None: one pass over as many images as the sources hold
     augment: AugmentConfig = field(default_factory=AugmentConfig)
-    balance_classes: bool = field(default=False, metadata={"neutral": False})
-    freeze_encoder: bool = field(default=False, metadata={"neutral": False})
+    optimizer: Literal["sgd", "adam", "adamw"] = neutral("sgd")
+    schedule: Literal["step", "cosine", "constant"] = neutral("step")
+    warmup: float = neutral(0.0)  # the share of the run in which the rates rise
+    encoder_lr: float | None = neutral(None)  # None: `lr`
+    clip_norm: float | None = neutral(None)
+    freeze_batch_norm: bool = neutral(False)  # the encoder's statistics
+    dropout: float = neutral(0.0)
+    label_smoothing: float = neutral(0.0)
+    balance_classes: bool = neutral(False)
+    freeze_encoder: bool = neutral(False)
 
     def __post_init__(self) -> None:
         for name in ("epochs", "batch_size", "domains_per_step", "steps_per_epoch"):
             value = getattr(self, name)
             require(value is None or value >= 1, f"train.{name}", value, "at least 1")
-        require(0 < self.lr < math.inf, "train.lr", self.lr, "a positive number")
+        for name in ("lr", "encoder_lr", "clip_norm"):
+            value = getattr(self, name)
+            require(value is None or 0 < value < math.inf, f"train.{name}", value, "a positive number")
+        for name in ("warmup", "dropout", "label_smoothing"):
+            require(0 <= getattr(self, name) < 1, f"train.{name}", getattr(self, name), "from 0 to below 1")
+        require(
+            self.optimizer in ("sgd", "adam", "adamw"),
+            "train.optimizer",
+            self.optimizer,
+            "sgd, adam or adamw",
+        )
+        require(
+            self.schedule in ("step", "cosine", "constant"),
+            "train.schedule",
+            self.schedule,
+            "step, cosine or constant",
+        )
         require(0 <= self.weight_decay < math.inf, "train.weight_decay", self.weight_decay, "0 or more")
         size = self.image_size
         require(size is None or 8 <= size <= 2048, "train.image_size", size, "between 8 and 2048")
@@ -66,8 +114,8 @@ class TrainConfig:
 def settings_in_effect(config: Any) -> dict[str, Any]:
     """A config as plain values, for identities.
 
-    A field with `metadata={"neutral": value}` is left out at that value. Every option added to a
-    released config needs one, or all stored trials would get new identities.
+    A `neutral` option is left out at its default. Without that, adding one would give every stored
+    trial a new identity.
     """
     settings = {}
     for option in fields(config):

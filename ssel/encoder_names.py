@@ -55,7 +55,7 @@ def _timm_name(name: str) -> str:
 
 
 def check_spelling(name: str) -> None:
-    if name != SMALL_CNN and "timm" not in sys.modules:
+    if name != SMALL_CNN and ":" not in name and "timm" not in sys.modules:
         refuse_misspelling(_timm_name(name))
 
 

@@ -3,6 +3,8 @@
 import copy
 import hashlib
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache, lru_cache
 from itertools import pairwise
 from os import fspath
@@ -15,6 +17,8 @@ from torch import Tensor, nn
 from ssel.encoder_names import SMALL_CNN, import_timm
 from ssel.errors import InputError
 from ssel.hardware import Hardware
+from ssel.plugins import Plugin
+from ssel.stages import Visit, stage_names, visiting
 
 SMALL_CNN_VERSION = 1
 
@@ -23,6 +27,9 @@ class Encoded(NamedTuple):
     feature_map: Tensor  # [B, D, H, W]; patch tokens are [B, D, T, 1]
     features: Tensor  # [B, F], pooled as the backbone's own classifier would have them
 
+    def change(self, both: Callable[[Tensor], Tensor]) -> "Encoded":
+        return Encoded(both(self.feature_map), both(self.features))
+
 
 class SmallCNN(nn.Module):
     """Four convolutions for images of about 32 px, with the part of timm's surface that `Encoder` uses."""
@@ -30,6 +37,9 @@ class SmallCNN(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.pretrained_cfg = {"mean": (0.5, 0.5, 0.5), "std": (0.25, 0.25, 0.25)}
+        self.feature_info = [
+            {"module": f"blocks.{2 + 3 * stage}", "reduction": 2**stage} for stage in range(4)
+        ]
         self.blocks = nn.Sequential()
         for (inputs, outputs), stride in zip(pairwise([3, 16, 32, 64, 64]), [1, 2, 2, 2], strict=True):
             convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
@@ -40,6 +50,20 @@ class SmallCNN(nn.Module):
 
     def forward_head(self, feature_map: Tensor, pre_logits: bool) -> Tensor:
         return feature_map.mean(dim=(2, 3))
+
+
+class OwnBackbone(nn.Module):
+    """Gives timm's surface to a module from images in [0, 1] to features [B, F] or a map [B, D, H, W]."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module, self.pretrained_cfg = module, {"mean": (0.0,), "std": (1.0,)}
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        return self.module(images)
+
+    def forward_head(self, output: Tensor, pre_logits: bool) -> Tensor:
+        return output if output.ndim == 2 else output.mean(dim=(2, 3) if output.ndim == 4 else 1)
 
 
 class Encoder(nn.Module):
@@ -58,6 +82,17 @@ class Encoder(nn.Module):
         with torch.no_grad():
             sample = self.eval()(torch.zeros(1, 3, image_size, image_size))
         self.map_width, self.feature_width = sample.feature_map.shape[1], sample.features.shape[1]
+        self.stage_names, self.image_size = stage_names(backbone), image_size
+
+    def visiting(self, visit: Visit) -> AbstractContextManager[None]:
+        return visiting(self.backbone, self.stage_names, visit)
+
+    @torch.no_grad()
+    def stage_widths(self) -> dict[int, int]:
+        maps: dict[int, Tensor] = {}
+        with self.visiting(maps.setdefault):
+            self.eval()(self.scale.new_zeros(1, 3, self.image_size, self.image_size))
+        return {stage: own.shape[1] for stage, own in maps.items()}
 
     def forward(self, images: Tensor) -> Encoded:
         images = torch.addcmul(self.shift.to(images.dtype), images, self.scale.to(images.dtype))
@@ -84,13 +119,13 @@ class EncoderChoice(NamedTuple):
     pretrained: bool
     image_size: int
     weights_file: str | HashablePath | None = None  # in place of the hub's
+    plugin: Plugin | None = None  # the user's own function that builds it
 
 
 def build_encoder(choice: EncoderChoice, hardware: Hardware) -> Encoder:
     """A new encoder. Weights that are not pretrained come from PyTorch's global generator."""
-    encoder = (
-        copy.deepcopy(_pretrained(choice, _file_version(choice))) if choice.pretrained else _create(choice)
-    )
+    is_cached = choice.pretrained and not choice.plugin
+    encoder = copy.deepcopy(_pretrained(choice, _file_version(choice))) if is_cached else _create(choice)
     encoder.memory_format = hardware.memory_format
     return hardware.place(encoder)
 
@@ -111,6 +146,8 @@ def _file_version(choice: EncoderChoice) -> int:
 def _weights_identity(choice: EncoderChoice, file_version: int) -> str:
     if choice.name == SMALL_CNN:
         return f"random-{SMALL_CNN_VERSION}"
+    if choice.plugin:
+        return _own_identity(choice)
     if not choice.pretrained:
         _create(choice)
         return "random"
@@ -150,7 +187,9 @@ def _require_fit(choice: EncoderChoice, loaded: nn.Module, loaded_again: nn.Modu
 
 
 def _create(choice: EncoderChoice) -> Encoder:
-    name, pretrained, image_size, weights_file = choice
+    name, pretrained, image_size, weights_file, plugin = choice
+    if plugin:
+        return _create_own(plugin, image_size)
     if name == SMALL_CNN:
         return Encoder(SmallCNN(), image_size)
     timm = import_timm()
@@ -165,3 +204,33 @@ def _create(choice: EncoderChoice) -> Encoder:
         raise InputError(
             f"Cannot build encoder {name}{source} for images of {image_size} px: {error!s:.400}"
         ) from error
+
+
+def _create_own(plugin: Plugin, image_size: int) -> Encoder:
+    try:
+        module = plugin.loaded()
+        return Encoder(module if hasattr(module, "forward_head") else OwnBackbone(module), image_size)
+    except Exception as error:  # the user's code
+        raise InputError(
+            f"Cannot build encoder {plugin.path} for images of {image_size} px: {error}"
+        ) from error
+
+
+def _own_identity(choice: EncoderChoice) -> str:
+    """Its source, and the weights that it loads: those that no seed changes."""
+    with torch.random.fork_rng(devices=[]):
+        first, second = (
+            _create(choice).state_dict() for _ in map(torch.default_generator.manual_seed, (0, 1))
+        )
+    digest = hashlib.sha256(choice.plugin.source.encode() if choice.plugin else b"")
+    for key, tensor in sorted(first.items()):
+        if torch.equal(tensor, second[key]):
+            digest.update(tensor.float().contiguous().numpy())
+    return digest.hexdigest()
+
+
+@cache
+def has_stages(choice: EncoderChoice) -> bool:
+    """Downloads nothing."""
+    with torch.random.fork_rng(devices=[]):
+        return len(_create(choice._replace(pretrained=False, weights_file=None)).stage_widths()) > 1

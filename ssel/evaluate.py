@@ -1,6 +1,7 @@
 """A network's outputs on a domain, with every image counted once however many workers share it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -24,6 +25,9 @@ class Evaluation:
     @property
     def accuracy(self) -> float:
         return int((self.logits.argmax(dim=1) == self.labels).sum()) / len(self.labels)
+
+    def voted(self, vote: Sequence[float]) -> "Evaluation":
+        return replace(self, logits=torch.tensor(vote, dtype=torch.float32) @ self.head_logits / sum(vote))
 
     @property
     def head_accuracies(self) -> list[float]:

@@ -3,15 +3,13 @@
 import hashlib
 import json
 import math
-import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from statistics import fmean
 
 import torch
-from torch import Tensor
 
 from ssel import workers
 from ssel.batch import TrainingBatches
@@ -27,9 +25,8 @@ from ssel.recipe import Recipe
 from ssel.residency import resident
 from ssel.sampling import Stream, generator
 from ssel.splitting import split
-from ssel.step import Stepper, learning_rate
-
-TRACE_POINTS = 200
+from ssel.step import Stepper
+from ssel.training import Training, copy_of_weights, numbered, readout_column
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,7 @@ class Fit:
     validation: dict[str, Domain]
     image_size: int
     hardware: Hardware
+    trained: Network  # the same, but without a frozen encoder
 
     @property
     def history(self) -> list[dict[str, float]]:
@@ -46,6 +44,16 @@ class Fit:
 
     def evaluate(self, data: DomainLike, feature_count: int = 0) -> Evaluation:
         return evaluate(self.network, as_domain(data), self.image_size, self.hardware, feature_count)
+
+    def evaluate_readouts(self, data: DomainLike) -> dict[str, Evaluation]:
+        """Each with the weights of its own best epoch."""
+        results = {}
+        for name, vote in self.network.predictor.readouts().items():
+            self.trained.load_state_dict(self.progress.readout_weights[name])
+            results[name] = self.evaluate(data).voted(vote)
+        if results:
+            self.trained.load_state_dict(self.progress.best_weights)
+        return results
 
 
 def fit(
@@ -70,11 +78,12 @@ def fit(
     hardware = hardware or Hardware.detect()
     hardware.tune_process()
     config = recipe.train
-    config.check_batch(len(sources), workers.count())
+    recipe.check(len(sources), workers.count())
     domains = {name: as_domain(data) for name, data in sources.items()}
     training, held_back = split(domains, seed)
     classes = 1 + max(int(domain.labels.max()) for domain in domains.values())
     epoch_steps = config.epoch_steps(sum(map(len, training.values())), len(sources))
+    total_steps = config.epochs * epoch_steps
 
     with torch.random.fork_rng(devices=[hardware.device] if hardware.is_gpu else []), ExitStack() as stack:
         # Sources may hold a frozen encoder's features already; the orchestrator caches them.
@@ -87,9 +96,10 @@ def fit(
         batches = TrainingBatches(list(training.values()), config, recipe.image_size, seed, hardware)
 
         _seed_torch(hardware, seed)
-        model = recipe.build(classes, len(training), hardware, feature_width(training))
+        model = recipe.build(classes, len(training), hardware, feature_width(training), total_steps)
         workers.broadcast_in_place(model.state_dict().values())
         stepper = Stepper(model, config, hardware)
+        run = Training(stepper, batches, validation, total_steps)
         progress, saved = Progress(), None
         if checkpoint:
             path = Path(checkpoint) if isinstance(checkpoint, str) else checkpoint
@@ -102,19 +112,22 @@ def fit(
         for epoch in range(len(progress.history), last_epoch):
             _seed_torch(hardware, seed, epoch, workers.rank())
             steps = range(epoch * epoch_steps, (epoch + 1) * epoch_steps)
-            loss = _train(stepper, batches, steps, config.epochs * epoch_steps, progress)
-            # BatchNorm statistics are each worker's own until here.
-            workers.average_in_place(model.network.buffers())
+            row: dict[str, float] = {"epoch": epoch + 1, "step": steps.stop} | run.train(steps, progress)
             method_values: dict[str, float] = {}
             for method in model.methods:
-                method_values |= _numbered(method.after_epoch(model.network))
-            scores = _validate(model.network, validation, recipe.image_size, hardware)
-            if not (math.isfinite(loss) and math.isfinite(scores["val_loss"])):
-                raise NonFiniteLossError(
-                    f"The loss is not finite in epoch {epoch + 1}. Try a train.lr below {config.lr:g}."
+                method_values |= numbered(method.after_epoch(model.network))
+            with run.tested_weights():
+                row |= run.validate() | method_values
+                if not (math.isfinite(row["train_loss"]) and math.isfinite(row["val_loss"])):
+                    raise NonFiniteLossError(
+                        f"The loss is not finite in epoch {epoch + 1}. Try a train.lr below {config.lr:g}."
+                    )
+                _record(
+                    progress,
+                    row,
+                    model.network,
+                    is_final=recipe.tests_last_epoch and steps.stop == total_steps,
                 )
-            row = {"epoch": epoch + 1, "step": steps.stop, "train_loss": loss} | scores | method_values
-            _record(progress, row, model.network)
             if saved and workers.rank() == 0:
                 saved.save(stepper, progress)
             if on_epoch:
@@ -124,57 +137,24 @@ def fit(
     if progress.best_weights:
         network.load_state_dict(progress.best_weights)
     network.zero_grad()
+    stepper.train_encoder(True)
     if frozen:
-        network.encoder = torch.nn.Sequential(frozen, network.encoder)
-    return Fit(network.eval(), progress, held_back, recipe.image_size, hardware)
+        network = Network(torch.nn.Sequential(frozen, network.encoder), network.predictor)
+    return Fit(network.eval(), progress, held_back, recipe.image_size, hardware, model.network)
 
 
-def _train(
-    stepper: Stepper, batches: TrainingBatches, steps: range, total_steps: int, progress: Progress
-) -> float:
-    """Run `steps` and return their mean loss."""
-    started = time.perf_counter()
-    stepper.model.train()
-    losses, traced = [], []
-    for step, batch in zip(steps, batches.over(steps), strict=True):
-        loss, values = stepper(batch, learning_rate(batches.config.lr, step, total_steps))
-        losses.append(loss)
-        progress.images += len(batch.labels) * workers.count()
-        if values and (step + 1) * TRACE_POINTS // total_steps > step * TRACE_POINTS // total_steps:
-            traced.append((step + 1, values))
-    mean_loss = workers.mean(torch.stack(losses).mean()).item()  # the epoch's first wait for the device
-    progress.train_seconds.append(time.perf_counter() - started)
-    progress.trace += [{"step": step} | _numbered(values) for step, values in traced]
-    return mean_loss
+def _record(progress: Progress, row: dict[str, float], network: Network, *, is_final: bool) -> None:
+    def is_best(column: str) -> bool:
+        return is_final or all(row[column] > earlier[column] for earlier in progress.history)
 
-
-def _validate(
-    network: Network, validation: Mapping[str, Domain], image_size: int, hardware: Hardware
-) -> dict[str, float]:
-    """Every domain counts the same, whatever its size."""
-    results = {name: evaluate(network, domain, image_size, hardware) for name, domain in validation.items()}
-    losses = [torch.nn.functional.cross_entropy(r.logits, r.labels).item() for r in results.values()]
-    scores = {"val_acc": fmean(r.accuracy for r in results.values()), "val_loss": sum(losses) / len(losses)}
-    scores |= {f"val_acc_{name}": result.accuracy for name, result in results.items()}
-    by_head = list(zip(*(result.head_accuracies for result in results.values()), strict=True))
-    if len(by_head) > 1:
-        scores |= {f"head_acc_{head}": fmean(accuracies) for head, accuracies in enumerate(by_head, 1)}
-    return scores
-
-
-def _record(progress: Progress, row: dict[str, float], network: Network) -> None:
-    if not progress.history or row["val_acc"] > progress.history[progress.best_epoch - 1]["val_acc"]:
-        progress.best_epoch = int(row["epoch"])
-        progress.best_weights = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-    progress.history.append(row)
-
-
-def _numbered(vectors: Mapping[str, Tensor]) -> dict[str, float]:
-    return {
-        f"{name}_{number}": value
-        for name, vector in vectors.items()
-        for number, value in enumerate(vector.tolist(), 1)
+    # Those who share an epoch share its copy, also in a checkpoint.
+    weights = cache(lambda: copy_of_weights(network))
+    if is_best("val_acc"):
+        progress.best_epoch, progress.best_weights = int(row["epoch"]), weights()
+    progress.readout_weights |= {
+        name: weights() for name in network.predictor.readouts() if is_best(readout_column(name))
     }
+    progress.history.append(row)
 
 
 def _seed_torch(hardware: Hardware, seed: int, *position: int) -> None:

@@ -23,7 +23,9 @@ def method_size(recipe: Recipe) -> int:
 def host_bytes(recipe: Recipe, images: int) -> int:
     """An upper estimate for a CPU step on `images`, from what autograd keeps of a real fp32 forward pass."""
     with torch.random.fork_rng(devices=[]):
-        network = recipe.build(10, 3, Hardware.detect("cpu", "fp32")).network.train()
+        network = (model := recipe.build(10, 3, Hardware.detect("cpu", "fp32"))).network.train()
+    # With its copy for a checkpoint, and that copy's bytes.
+    state_bytes = 3 * sum(tensor.nbytes for tensor in model.method_state.state_dict().values())
     weights = {parameter.untyped_storage().data_ptr(): parameter.nbytes for parameter in network.parameters()}
     if recipe.train.freeze_encoder:
         return PROCESS_BYTES + 3 * sum(weights.values())
@@ -36,5 +38,8 @@ def host_bytes(recipe: Recipe, images: int) -> int:
         network(torch.zeros(2, 3, recipe.image_size, recipe.image_size))
     per_image = sum(tensor.untyped_storage().nbytes() for at, tensor in kept.items() if at not in weights) / 2
     return int(
-        PROCESS_BYTES + WEIGHT_COPIES * sum(weights.values()) + BACKWARD_ALLOWANCE * per_image * images
+        PROCESS_BYTES
+        + state_bytes
+        + WEIGHT_COPIES * sum(weights.values())
+        + BACKWARD_ALLOWANCE * per_image * images
     )

@@ -1,18 +1,63 @@
 """What a method may do. Every hook is optional, and the loop knows no method by name."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, Protocol
 
+import torch
 from torch import Tensor, nn
 
+from ssel.batch import Batch
+from ssel.encoders import Encoded
+from ssel.errors import require
 from ssel.network import Network, Pass, Predictor, Shapes
+
+Need = Literal["a trainable encoder", "pretrained weights", "an encoder with stages"]
+
+# One method of a recipe at most may define each of these.
+OWNED_HOOKS = {
+    "predictor": "replace the classifier",
+    "reduce": "decide how the domains' losses add up",
+    "gradients": "replace the gradient",
+    "set_weights": "choose the weights that are tested",
+}
+
+
+class Run(Protocol):
+    """The training, as hooks on the host see it."""
+
+    network: Network
+    steps_done: int
+
+    def reset_optimizer(self) -> None: ...
+
+    def train_encoder(self, on: bool) -> None: ...
+
+    def validation_loss(self) -> float: ...
+
+    def recompute_batch_norm(self) -> None: ...
 
 
 class Method(nn.Module):
-    """State that must survive a checkpoint is a parameter or a buffer. Methods never store the network."""
+    """State is a parameter or a buffer, so that checkpoints hold it. Methods never store the network.
+
+    From `augment` to `after_step`, hooks run on the device and must not read a value: no `.item()`, no
+    `if` on a tensor, no boolean mask.
+    """
 
     name: ClassVar[str]  # also its section in the experiment file
-    version: ClassVar[int]  # part of a trial's identity: raise it when the same settings train differently
+    version: ClassVar[int] = (
+        1  # part of a trial's identity: raise it when the same settings train differently
+    )
+    paper: ClassVar[str] = ""
+    is_reconstructed: ClassVar[bool] = False  # some formula is our reading of the paper's prose
+
+    needs: ClassVar[tuple[Need, ...]] = ()
+    min_domains: ClassVar[int] = 1  # in a step
+    min_batch: ClassVar[int] = 1  # for each domain
+    draws_at_random: ClassVar[bool] = False  # on each worker, so that their number changes the gradient
+    tests_last_epoch: ClassVar[bool] = False  # rather than the one that validates best
+    lr_factor: ClassVar[float] = 1  # for its own parameters
 
     @dataclass(frozen=True, kw_only=True)
     class Config:
@@ -22,14 +67,110 @@ class Method(nn.Module):
         super().__init__()
         self.config, self.shapes = config, shapes
 
+    @classmethod
+    def warm_up(cls, config: Any) -> float:
+        """The share of the run before the method acts fully. No candidate is pruned within it."""
+        return config.ramp_over if getattr(config, "ramp", "none") != "none" else 0
+
     def predictor(self) -> Predictor | None:
         """Replaces the linear classifier."""
         return None
 
-    def after_step(self, p: Pass, network: Network) -> dict[str, Tensor]:
-        """Move state, on the device and without gradients. Returns a vector for each name to trace."""
+    def attach(self, network: Network) -> None:
+        """Runs once, for state that is made from the new network."""
+
+    def augment(self, batch: Batch) -> Batch:
+        return batch
+
+    def restyle(self, stage: int, maps: Tensor) -> Tensor:
+        """Inside the encoder, on the [B, D, H, W] that leaves a stage. Stage 0 is the stem."""
+        return maps
+
+    def rework(self, encoded: Encoded, batch: Batch, network: Network) -> Encoded:
+        """Changes what the classifier sees. Penalties still see the encoder's own output."""
+        return encoded
+
+    def reduce(self, p: Pass) -> Tensor:
+        """The task loss, from each sample's."""
+        return p.loss.mean()
+
+    def penalty(self, p: Pass, network: Network) -> dict[str, Tensor]:
+        """Weighted scalars. They are added to the task loss, and logged by name."""
         return {}
 
-    def after_epoch(self, network: Network) -> dict[str, Tensor]:
-        """Runs before validation. Returns a vector for each name to put in the history."""
+    def scale(self, batch: Batch) -> Tensor | float:
+        """A factor on the whole objective."""
+        return 1
+
+    def gradients(
+        self, p: Pass, differentiate: Callable[[Tensor], Sequence[Tensor]], shared: int
+    ) -> Sequence[Tensor]:
+        """`differentiate` adds the penalties to a task loss. The first `shared` results are the network's."""
+        raise NotImplementedError
+
+    def after_step(self, p: Pass, network: Network) -> dict[str, Tensor]:
+        """Moves state, without gradients. Returns a vector for each name to trace."""
         return {}
+
+    def between_steps(self, run: Run) -> None:
+        """On the host, after each step and before a resumed run's first. It may come twice at one step."""
+
+    def after_epoch(self, network: Network) -> dict[str, Tensor]:
+        """Runs before validation. Returns a scalar or a vector for each name to put in the history."""
+        return {}
+
+    def set_weights(self, run: Run) -> None:
+        """Puts the weights to validate and test into the network. Training goes on from the live ones."""
+
+    @classmethod
+    def defines(cls, hook: str) -> bool:
+        return getattr(cls, hook) is not getattr(Method, hook)
+
+    def step_at(self, share: float) -> int:
+        """Schedules are shares of the run."""
+        return round(share * self.shapes.steps)
+
+
+class Penalty(Method):
+    """A method with a weight that may ramp up."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Config:
+        weight: float = 1.0
+        ramp: Literal["none", "linear", "sigmoid"] = "none"  # how the weight rises from 0
+        ramp_over: float = 1 / 3  # the share of the run that it rises in
+
+        def __post_init__(self) -> None:
+            require(0 <= self.weight < float("inf"), "weight", self.weight, "0 or more")
+            require(self.ramp in ("none", "linear", "sigmoid"), "ramp", self.ramp, "none, linear or sigmoid")
+            require(0 < self.ramp_over <= 1, "ramp_over", self.ramp_over, "above 0 and at most 1")
+
+    def weight(self, batch: Batch) -> Tensor | float:
+        config = self.config
+        if config.ramp == "none":
+            return config.weight
+        done = (batch.step + 1) / max(self.step_at(config.ramp_over), 1)
+        return config.weight * (done.clamp(max=1) if config.ramp == "linear" else torch.tanh(5 * done))
+
+
+class AnnealedPenalty(Penalty):
+    """The weight is 1 at first. When it jumps, the optimizer forgets the gradients of the old scale."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Config(Penalty.Config):
+        anneal: float = 0.1  # the share of the run before the weight applies
+
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            require(0 <= self.anneal < 1, "anneal", self.anneal, "from 0 to below 1")
+
+    @classmethod
+    def warm_up(cls, config: Any) -> float:
+        return max(super().warm_up(config), config.anneal)
+
+    def weight(self, batch: Batch) -> Tensor:
+        return torch.where(batch.step < self.step_at(self.config.anneal), 1.0, super().weight(batch))
+
+    def between_steps(self, run: Run) -> None:
+        if run.steps_done == self.step_at(self.config.anneal):
+            run.reset_optimizer()

@@ -1,13 +1,16 @@
 """The network that is trained and shipped: an encoder, then a predictor."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from ssel import workers
 from ssel.batch import Batch
 from ssel.encoders import Encoded
+from ssel.functional import precise
 from ssel.hardware import Hardware
 
 
@@ -19,6 +22,8 @@ class Shapes:
     feature_width: int
     classes: int
     domains: int
+    steps: int = 1  # of the whole run
+    stage_widths: Mapping[int, int] = field(default_factory=dict)
 
 
 class Prediction(NamedTuple):
@@ -35,6 +40,16 @@ class Pass:
     prediction: Prediction
     loss: Tensor  # [B] float32: each sample's task loss
     extras: dict[str, Tensor]  # what the predictor passes on to its method
+    stages: Mapping[int, Tensor]  # each stage's own map, if a method needs stages
+    hardware: Hardware
+
+    def by_domain(self, values: Tensor) -> Tensor:
+        """[B, ...] to [domains, n, ...] over all workers, in float32 at least."""
+        return workers.by_domain(precise(values), self.batch.domain_count)
+
+    def risks(self) -> Tensor:
+        """Each domain's mean loss."""
+        return self.by_domain(self.loss).mean(dim=1)
 
 
 class Predictor(nn.Module):
@@ -42,6 +57,10 @@ class Predictor(nn.Module):
 
     def loss(self, prediction: Prediction, labels: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         return cross_entropy(prediction.logits, labels, reduction="none"), {}
+
+    def readouts(self) -> dict[str, Sequence[float]]:
+        """Other votes over the heads, by name. Each is scored with the epoch that suits it best."""
+        return {}
 
 
 class LinearPredictor(Predictor):
@@ -57,7 +76,7 @@ class LinearPredictor(Predictor):
 class Network(nn.Module):
     """Images [B, 3, S, S] in [0, 1] to logits [B, C]."""
 
-    def __init__(self, encoder: nn.Module, predictor: Predictor) -> None:
+    def __init__(self, encoder: Any, predictor: Predictor) -> None:
         super().__init__()
         self.encoder, self.predictor = encoder, predictor
 

@@ -8,14 +8,15 @@ from torch import nn
 
 from ssel.config import NO_AUGMENTATION, TrainConfig, settings_in_effect
 from ssel.encoder_names import SMALL_CNN, resolve_encoder
-from ssel.encoders import EncoderChoice, HashablePath, build_encoder, weights_identity
+from ssel.encoders import Encoder, EncoderChoice, HashablePath, build_encoder, has_stages, weights_identity
 from ssel.errors import InputError, unknown
 from ssel.frozen import Neck
 from ssel.hardware import Hardware
 from ssel.images import kept_side
-from ssel.method import Method
+from ssel.method import OWNED_HOOKS, Method, Need
 from ssel.network import LinearPredictor, Network, Shapes
-from ssel.registry import METHODS, parse_methods
+from ssel.plugins import Plugin, load_plugin
+from ssel.registry import METHODS, Found, parse_methods
 
 
 class Model(nn.Module):
@@ -26,6 +27,9 @@ class Model(nn.Module):
         self.network, self.methods = network, methods
         self.method_state = nn.ModuleDict({method.name: method for method in methods})
 
+    def owner(self, hook: str) -> Method | None:
+        return next((method for method in self.methods if method.defines(hook)), None)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
@@ -35,16 +39,23 @@ class Recipe:
     pretrained: bool = True
     encoder_weights: str | HashablePath | None = None  # a file, in place of the hub's weights
     train: TrainConfig = field(default_factory=TrainConfig)
+    methods: tuple[Found, ...] = field(init=False, repr=False, compare=False)
+    encoder_plugin: Plugin | None = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "methods", parse_methods(self.method))
+        object.__setattr__(self, "encoder_plugin", load_plugin(self.encoder) if ":" in self.encoder else None)
+        classes = METHODS | {own.cls.name: own.cls for own in self.methods}
         for name, options in self.options.items():
-            if name not in METHODS:
-                raise unknown("method", name, METHODS)
-            known = [f"{name}.{option.name}" for option in fields(METHODS[name].Config)]
+            if name not in classes:
+                raise unknown("method", name, classes)
+            known = [f"{name}.{option.name}" for option in fields(classes[name].Config)]
             for option in options:
                 if f"{name}.{option}" not in known:
                     raise unknown("option", f"{name}.{option}", known)
         self.method_configs()
+        if self.encoder_plugin and self.encoder_weights:
+            raise InputError(f"{self.encoder} loads its own weights, so it takes no encoder_weights.")
         if self.encoder == SMALL_CNN or not self.pretrained:
             if self.encoder_weights:
                 raise InputError("encoder_weights needs a timm encoder and pretrained: true.")
@@ -54,7 +65,49 @@ class Recipe:
                 )
 
     def method_configs(self) -> list[tuple[type[Method], Any]]:
-        return [(cls, cls.Config(**self.options.get(cls.name, {}))) for cls in parse_methods(self.method)]
+        configs = []
+        for cls, _ in self.methods:
+            try:
+                configs.append((cls, cls.Config(**self.options.get(cls.name, {}))))
+            except InputError as error:
+                raise InputError(f"{cls.name}.{error}") from None
+        return configs
+
+    def check(self, sources: int, workers: int = 1) -> None:
+        """Refuses what cannot work, with every reason. It reads what methods declare, and names none."""
+        self.train.check_batch(sources, workers)
+        classes, problems = [own.cls for own in self.methods], []
+        for hook, task in OWNED_HOOKS.items():
+            if len(owners := [cls.name for cls in classes if cls.defines(hook)]) > 1:
+                problems.append(f"{' and '.join(owners)} both {task}; drop one")
+        domains = min(sources, self.train.domains_per_step)
+        for cls in classes:
+            if domains < cls.min_domains:
+                problems.append(
+                    f"{cls.name} needs {cls.min_domains} source domains in a step, and has {domains}"
+                )
+            if self.train.batch_size < cls.min_batch:
+                problems.append(f"{cls.name} needs a train.batch_size of at least {cls.min_batch}")
+            problems += [f"{cls.name} needs {need}" for need in cls.needs if not self._gives(need)]
+        if problems:
+            frozen = "frozen " * self.train.freeze_encoder
+            raise InputError(f"{self.method} cannot train on {frozen}{self.encoder}: {'; '.join(problems)}.")
+
+    def _gives(self, need: Need) -> bool:
+        if need == "pretrained weights":
+            return self.pretrained and self.encoder != SMALL_CNN
+        return not self.train.freeze_encoder and (
+            need == "a trainable encoder" or has_stages(self.encoder_choice)
+        )
+
+    @property
+    def tests_last_epoch(self) -> bool:
+        return any(own.cls.tests_last_epoch for own in self.methods)
+
+    @property
+    def warm_up(self) -> float:
+        """The share of the run in which candidates cannot be compared yet."""
+        return max(self.train.warmup, *(cls.warm_up(config) for cls, config in self.method_configs()))
 
     @property
     def image_size(self) -> int:
@@ -67,36 +120,45 @@ class Recipe:
 
     @property
     def encoder_choice(self) -> EncoderChoice:
+        if plugin := self.encoder_plugin:
+            size = self.train.image_size or getattr(plugin.loaded, "image_size", 224)
+            return EncoderChoice(self.encoder, self.pretrained, size, plugin=plugin)
         name, own_size = resolve_encoder(self.encoder, self.pretrained and not self.encoder_weights)
         pretrained = self.pretrained and name != SMALL_CNN
         return EncoderChoice(name, pretrained, self.train.image_size or own_size, self.encoder_weights)
 
     def settings(self, sources: int) -> dict[str, Any]:
         """Plain values that are equal for two recipes if they train alike on this many source domains."""
-        name, pretrained, image_size, weights_file = self.encoder_choice
+        name, pretrained, image_size, weights_file, plugin = self.encoder_choice
         domains_per_step = min(sources, self.train.domains_per_step)
         train = replace(self.train, image_size=image_size, domains_per_step=domains_per_step)
         if train.freeze_encoder:
             train = replace(train, augment=NO_AUGMENTATION)
         methods = [
             {"name": cls.name, "version": cls.version, "options": settings_in_effect(config)}
-            for cls, config in self.method_configs()
+            | ({"source": found.source} if found.source else {})
+            for found, (cls, config) in zip(self.methods, self.method_configs(), strict=True)
         ]
         return {
             "methods": methods,
             "encoder": name,
             "pretrained": pretrained,
             "train": settings_in_effect(train),
-        } | ({"encoder_weights": weights_identity(self.encoder_choice)} if weights_file else {})
+        } | ({"encoder_weights": weights_identity(self.encoder_choice)} if weights_file or plugin else {})
 
     def build(
-        self, classes: int, domains: int, hardware: Hardware, feature_width: int | None = None
+        self, classes: int, domains: int, hardware: Hardware, feature_width: int | None = None, steps: int = 1
     ) -> Model:
         """With `feature_width`, a neck over a frozen encoder's features takes the encoder's place."""
         encoder = (
             Neck(feature_width, classes) if feature_width else build_encoder(self.encoder_choice, hardware)
         )
-        shapes = Shapes(encoder.map_width, encoder.feature_width, classes, domains)
+        has_visitors = any("an encoder with stages" in own.cls.needs for own in self.methods)
+        stages = encoder.stage_widths() if has_visitors and isinstance(encoder, Encoder) else {}
+        shapes = Shapes(encoder.map_width, encoder.feature_width, classes, domains, steps, stages)
         methods = [cls(config, shapes) for cls, config in self.method_configs()]
         predictor = next(filter(None, (method.predictor() for method in methods)), None)
-        return hardware.place(Model(Network(encoder, predictor or LinearPredictor(shapes)), methods))
+        network = hardware.place(Network(encoder, predictor or LinearPredictor(shapes)))
+        for method in methods:
+            method.attach(network)
+        return hardware.place(Model(network, methods))

@@ -55,7 +55,7 @@ def time_recipe(recipe: Recipe, sources: Mapping[str, Domain], hardware: Hardwar
         def mark(progress: Progress) -> None:
             marks.append((time.perf_counter(), sum(progress.train_seconds)))
 
-        train = replace(recipe.train, epochs=epochs, steps_per_epoch=steps, lr=HARMLESS_LR)
+        train = replace(recipe.train, epochs=epochs, steps_per_epoch=steps, lr=HARMLESS_LR, encoder_lr=None)
         result = fit(
             sources, replace(recipe, train=train), hardware=hardware, checkpoint=checkpoint, on_epoch=mark
         )

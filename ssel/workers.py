@@ -65,6 +65,25 @@ def broadcast_in_place(tensors: Iterable[Tensor]) -> None:
             tensor.copy_(first)
 
 
+def by_domain(values: Tensor, domains: int) -> Tensor:
+    """This worker's [B, ...] to everyone's [domains, n, ...], in the order of one worker. Gradients pass."""
+    own = values.unflatten(0, (domains, -1))
+    return own if count() == 1 else _Gather.apply(own)
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, own: Tensor) -> Tensor:
+        rows = own.shape[1]
+        return join(own.transpose(0, 1), rank() * rows, count() * rows).transpose(0, 1).contiguous()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+        # Each worker has the whole term, so this sum undoes the later mean over workers.
+        dist.all_reduce(gradient := gradient.clone(memory_format=torch.contiguous_format))
+        return gradient[:, share(gradient.shape[1])]
+
+
 def join(own: Tensor, start: int, total: int) -> Tensor:
     """All `total` rows, of which this worker holds those from `start` on."""
     if count() == 1:

@@ -10,6 +10,8 @@ train:
   domains_per_step: 8
   lr: 5e-2
   weight_decay: 5e-4
+  optimizer: sgd
+  schedule: step
   image_size: 24
   steps_per_epoch: null
   augment: {crop: 0.7, flip: false, color: 0.4, grey: 0.2}

@@ -12,6 +12,8 @@ train:
   domains_per_step: 8
   lr: 1e-2
   weight_decay: 5e-4
+  optimizer: sgd
+  schedule: step
   image_size: 224
   steps_per_epoch: null
   augment: {crop: 0.7, flip: true, color: 0.3, grey: 0.1}

@@ -5,4 +5,4 @@ class ERM(Method):
     """Empirical risk minimisation: cross-entropy on the joined source domains, with one linear head."""
 
     name = "erm"
-    version = 1
+    paper = "Vapnik, Statistical Learning Theory, 1998"

@@ -1,4 +1,5 @@
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -6,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ssel import workers
+from ssel.config import neutral
 from ssel.encoders import Encoded
 from ssel.errors import require
 from ssel.method import Method
@@ -15,34 +17,44 @@ HEAD_BLOCKS = ("conv1x1", "conv3x3", "none")
 
 
 class SSEL(Method):
-    """Simplified self-ensemble learning (PLOS ONE, 2025): one encoder, several heads, a loss-weighted vote.
+    """One encoder, several heads with different losses, and a vote that favours the heads with low loss.
 
     The structure is the paper's. Its equations were not available, so the formulas are reconstructed.
     """
 
     name = "ssel"
-    version = 1
+    paper = "Domain generalization for image classification based on simplified self ensemble learning, 2025"
+    is_reconstructed = True
 
     @dataclass(frozen=True, kw_only=True)
     class Config:
-        heads: int = 2
+        heads: int = 2  # 1 to 64
         gamma: float = 2.0  # of the focal loss
-        head_losses: Literal["alternate", "mixed"] | tuple[Literal["ce", "focal"], ...] = "alternate"
-        head_block: Literal["conv1x1", "conv3x3", "none"] = "conv1x1"
-        vote: Literal["loss", "reciprocal", "accuracy", "uniform"] | tuple[float, ...] = "loss"
+        head_losses: Literal["alternate", "mixed"] | tuple[Literal["ce", "focal"], ...] = (
+            "alternate"  # or a list
+        )
+        head_block: Literal["conv1x1", "conv3x3", "none"] = "conv1x1"  # with none, one head is ERM
+        vote: Literal["loss", "reciprocal", "accuracy", "uniform"] | tuple[float, ...] = (
+            "loss"  # or a list of weights
+        )
+        readouts: tuple[tuple[float, ...], ...] = neutral(())  # fixed votes, each scored as a row of its own
 
         def __post_init__(self) -> None:
             heads, losses, block, vote = self.heads, self.head_losses, self.head_block, self.vote
-            require(1 <= heads <= 64, "ssel.heads", heads, "between 1 and 64")
-            require(0 <= self.gamma < math.inf, "ssel.gamma", self.gamma, "0 or more")
-            require(block in HEAD_BLOCKS, "ssel.head_block", block, "conv1x1, conv3x3 or none")
+            require(1 <= heads <= 64, "heads", heads, "between 1 and 64")
+            require(0 <= self.gamma < math.inf, "gamma", self.gamma, "0 or more")
+            require(block in HEAD_BLOCKS, "head_block", block, "conv1x1, conv3x3 or none")
             if losses not in ("alternate", "mixed"):
                 valid = len(losses) == heads and set(losses) <= {"ce", "focal"}
-                require(valid, "ssel.head_losses", losses, f"alternate, mixed or a list of {heads} ce/focal")
-            if vote not in ("loss", "reciprocal", "accuracy", "uniform"):
-                valid = not isinstance(vote, str) and len(vote) == heads
-                valid = valid and min(map(float, vote)) >= 0 and 0 < sum(map(float, vote)) < math.inf
-                require(valid, "ssel.vote", vote, f"a rule's name or {heads} weights of 0 or more")
+                require(valid, "head_losses", losses, f"alternate, mixed or a list of {heads} ce/focal")
+            named = ("loss", "reciprocal", "accuracy", "uniform")
+            for name, own in [("vote", vote)] * (vote not in named) + [
+                ("readouts", own) for own in self.readouts
+            ]:
+                valid = not isinstance(own, str) and len(own) == heads
+                valid = valid and min(map(float, own)) >= 0 and 0 < sum(map(float, own)) < math.inf
+                rule = "a rule's name or " * (name == "vote")
+                require(valid, name, own, f"{rule}{heads} weights of 0 or more")
 
         def focal_heads(self) -> list[bool]:
             if isinstance(self.head_losses, str):
@@ -62,7 +74,8 @@ class SSEL(Method):
 
     def after_step(self, p: Pass, network: Network) -> dict[str, Tensor]:
         losses, weights = p.extras["head_losses"], p.extras["loss_weights"]
-        accuracies = (p.prediction.head_logits.argmax(dim=2) == p.batch.labels[:, None]).float().mean(dim=0)
+        answers = p.batch.labels if p.batch.labels.ndim == 1 else p.batch.labels.argmax(dim=1)
+        accuracies = (p.prediction.head_logits.argmax(dim=2) == answers[:, None]).float().mean(dim=0)
         self.epoch_sums += torch.stack([losses, weights, accuracies, torch.ones_like(losses)])
         return {"loss_weight": weights}
 
@@ -86,7 +99,7 @@ class Blocks(nn.Module):
         super().__init__()
         joined = config.heads * width
         # As a matrix product over positions, a 1x1 convolution is up to three times as fast on small maps.
-        self.is_pointwise = config.head_block == "conv1x1"
+        self.is_pointwise = config.head_block == "conv1x1"  # with none, one head is ERM
         self.convolution = (
             nn.Linear(width, joined, bias=False)
             if self.is_pointwise
@@ -129,9 +142,15 @@ class Heads(Predictor):
         return Prediction((head_logits * self.vote[:, None]).sum(dim=1), head_logits)
 
     def loss(self, prediction: Prediction, labels: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        answers = labels[:, None, None].expand(-1, self.config.heads, 1)
-        ce = -prediction.head_logits.log_softmax(dim=2).gather(2, answers).squeeze(2)  # [B, N]
-        focal = focal_loss(ce, self.config.gamma)
+        surprises = -prediction.head_logits.log_softmax(dim=2)  # [B, N, C]
+        if labels.ndim == 1:
+            ce = surprises.gather(2, labels[:, None, None].expand(-1, self.config.heads, 1)).squeeze(2)
+            focal = focal_loss(ce, self.config.gamma)
+        else:
+            ce, focal = (
+                (own * labels[:, None]).sum(dim=2)
+                for own in (surprises, focal_loss(surprises, self.config.gamma))
+            )
         if self.config.head_losses == "mixed":
             ce_share, focal_share = shares(workers.mean(torch.stack([ce.mean(dim=0), focal.mean(dim=0)])))
             losses = ce_share * ce + focal_share * focal
@@ -141,6 +160,9 @@ class Heads(Predictor):
         head_losses = workers.mean(losses.mean(dim=0))
         weights = shares(head_losses)
         return (losses * weights).sum(dim=1), {"head_losses": head_losses, "loss_weights": weights}
+
+    def readouts(self) -> dict[str, Sequence[float]]:
+        return {":".join(f"{own:g}" for own in vote): vote for vote in self.config.readouts}
 
 
 def focal_loss(cross_entropy: Tensor, gamma: float) -> Tensor:

@@ -201,5 +201,6 @@ app({arguments.split()})
 )
 def test_each_augmentation_has_a_switch(override, expected):
     assert (
-        tuple(vars(plan_of("full_grid", override).datasets[0].recipes[0].train.augment).values()) == expected
+        tuple(vars(plan_of("full_grid", override).datasets[0].recipes[0].train.augment).values())[:4]
+        == expected
     )

@@ -1,12 +1,13 @@
 """The GPU path, as far as it can run without one. On the meta device, reading any value raises."""
 
+from functools import partial
+
 import pytest
 import torch
 
 import ssel
 from ssel.batch import TrainingBatches
 from ssel.domain import as_domain
-from ssel.registry import METHODS
 from ssel.residency import resident
 from ssel.step import Stepper
 from tests.samples import CPU, tensor_sources, tiny_recipe
@@ -23,14 +24,15 @@ def with_card(monkeypatch, free_bytes, card_bytes):
 
 
 @pytest.mark.parametrize("card_bytes", [0, 2**30], ids=["prefetched", "resident"])
-@pytest.mark.parametrize("method", METHODS)
-def test_a_step_never_waits_for_the_device(method, card_bytes, monkeypatch):
+def test_a_step_never_waits_for_the_device(card_bytes, monkeypatch):
     with_card(monkeypatch, card_bytes, card_bytes)
-    recipe, (sources,) = tiny_recipe(method), resident([domains()], META)
+    augment = ssel.AugmentConfig(rotate=True, tone=True, erase=True)
+    options = {"dropout": 0.1, "label_smoothing": 0.1, "clip_norm": 1, "augment": augment}
+    recipe, (sources,) = tiny_recipe(**options), resident([domains()], META)
     assert sources["d0"].store.on_host == (card_bytes == 0)
     stepper = Stepper(recipe.build(3, 2, META).train(), recipe.train, META)
     losses = [
-        stepper(batch, 0.1)[0]
+        stepper(batch, 1).losses["train_loss"]
         for batch in TrainingBatches([*sources.values()], recipe.train, 16, 0, META).over(range(5))
     ]
     assert len(losses) == 5
@@ -56,13 +58,17 @@ def test_resident_data_trains_exactly_as_host_data(monkeypatch):
     assert ssel.fit(tensor_sources(), tiny_recipe(), hardware=CPU).history == on_host
 
 
-def test_the_fused_update_equals_the_plain_one():
-    recipe = tiny_recipe()
+@pytest.mark.parametrize("kind", ["sgd", "adam", "adamw"])
+def test_the_fused_update_equals_the_plain_one(kind):
+    recipe = tiny_recipe(optimizer=kind, lr=1)
     model = recipe.build(3, 2, CPU).train()
-    plain = [
-        parameter.detach().clone(memory_format=torch.contiguous_format) for parameter in model.parameters()
-    ]
-    optimizer = torch.optim.SGD(plain, 0.1, 0.9, weight_decay=5e-4, nesterov=True, foreach=False)
+    plain = [own.detach().clone(memory_format=torch.contiguous_format) for own in model.parameters()]
+    build = {
+        "sgd": partial(torch.optim.SGD, momentum=0.9, nesterov=True),
+        "adam": torch.optim.Adam,
+        "adamw": torch.optim.AdamW,
+    }
+    optimizer = build[kind](plain, 0.1, weight_decay=5e-4, foreach=False)
     stepper = Stepper(model, recipe.train, CPU)
     for batch in TrainingBatches([*domains().values()], recipe.train, 16, 0, CPU).over(range(3)):
         stepper(batch, 0.1)
@@ -75,13 +81,13 @@ def test_the_fused_update_equals_the_plain_one():
 def test_fp16_skips_a_step_that_overflows():
     hardware, recipe = ssel.Hardware.detect("cpu", "fp16"), tiny_recipe()
     stepper = Stepper(recipe.build(3, 2, hardware).train(), recipe.train, hardware)
-    stepper.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**60, backoff_factor=2.0**-55)
-    before = stepper.parameters[0].clone()
+    stepper.optimizer.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**60, backoff_factor=2.0**-55)
+    before = stepper.optimizer.parameters[0].clone()
     first, second = TrainingBatches([*domains().values()], recipe.train, 16, 0, hardware).over(range(2))
     stepper(first, 0.1)
-    assert torch.equal(stepper.parameters[0], before)
+    assert torch.equal(stepper.optimizer.parameters[0], before)
     stepper(second, 0.1)
-    assert 0 < (stepper.parameters[0] - before).abs().max() < 1
+    assert 0 < (stepper.optimizer.parameters[0] - before).abs().max() < 1
 
 
 @pytest.mark.parametrize(("generation", "precision"), [(9, "bf16"), (8, "bf16"), (7, "fp16"), (6, "fp32")])

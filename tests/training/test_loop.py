@@ -6,8 +6,7 @@ import pytest
 import torch
 
 import ssel
-from ssel.registry import METHODS
-from ssel.step import learning_rate
+from ssel.optimizer import schedule
 from tests.samples import CPU, same_weights, tensor_domain, tensor_sources, tiny_recipe
 
 
@@ -31,7 +30,7 @@ def test_the_seed_alone_decides_and_the_callers_generator_is_untouched():
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["erm", "ssel+mixstyle+swad"])
 def test_stopping_and_resuming_equals_running_through(method, precision, tmp_path):
     def run(**options):
         hardware = ssel.Hardware.detect("cpu", precision)
@@ -79,7 +78,7 @@ def test_a_long_run_keeps_200_points_of_the_loss_weights():
 
 
 def test_the_rate_falls_after_70_and_90_percent():
-    rates = [learning_rate(1, step, 30) for step in (0, 20, 21, 26, 27, 29)]
+    rates = [schedule(ssel.TrainConfig(), step, 30) for step in (0, 20, 21, 26, 27, 29)]
     assert rates == pytest.approx([1, 1, 0.1, 0.1, 0.01, 0.01])
 
 

@@ -24,7 +24,14 @@ def one_step(**options):
     network = Network(torch.nn.Identity(), method.predictor()).double()
     logits = HEAD_LOGITS.clone().requires_grad_()
     prediction = Prediction(logits.mean(dim=1), logits)
-    p = Pass(Batch(logits, LABELS, LABELS), None, prediction, *network.predictor.loss(prediction, LABELS))
+    p = Pass(
+        Batch(logits, LABELS, LABELS, 0, 1),
+        None,
+        prediction,
+        *network.predictor.loss(prediction, LABELS),
+        {},
+        CPU,
+    )
     p.loss.mean().backward()
     with torch.no_grad():
         method.after_step(p, network)

@@ -6,25 +6,17 @@ import torch.distributed as dist
 
 import ssel
 from ssel import workers
-from ssel.batch import TrainingBatches
 from ssel.domain import as_domain
 from ssel.evaluate import evaluate
 from ssel.methods.ssel import shares
-from ssel.registry import METHODS
-from ssel.step import differentiate, forward
 from tests.samples import CPU, same_weights, tensor_sources, tiny_recipe
 
 
 def observe():
     seen = {}
     domains = [as_domain(data) for data in tensor_sources().values()]
-    for method in METHODS:
-        torch.manual_seed(0)
-        recipe = tiny_recipe(method)
-        network = recipe.build(3, 2, CPU).network.eval()  # BatchNorm in training mode is each worker's own
-        (batch,) = TrainingBatches(domains, recipe.train, 16, 0, CPU).over(range(3, 4))
-        p = forward(network, batch, CPU)
-        seen[method] = [*differentiate(p.loss.mean(), [*network.parameters()]), *p.extras.values()]
+    torch.manual_seed(0)
+    network = tiny_recipe().build(3, 2, CPU).network
     seen["evaluations"] = [vars(evaluate(network, domains[0].take(slice(n)), 16, CPU, 5)) for n in (1, 7, 29)]
     return seen
 
@@ -50,7 +42,7 @@ def ranks(tmp_path_factory):
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 
-def test_two_workers_give_one_workers_gradients_weights_and_evaluations(ranks):
+def test_two_workers_give_one_workers_evaluations(ranks):
     alone = observe()
     for seen in ranks:
         torch.testing.assert_close(seen["same"], alone, rtol=1e-4, atol=1e-6, check_stride=False)

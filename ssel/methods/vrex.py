@@ -1,0 +1,21 @@
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ssel.method import AnnealedPenalty
+from ssel.network import Network, Pass
+
+
+class VREx(AnnealedPenalty):
+    """Penalises the variance of the domains' risks."""
+
+    name = "vrex"
+    paper = "Krueger et al., Out-of-Distribution Generalization via Risk Extrapolation, 2021"
+    min_domains = 2
+
+    @dataclass(frozen=True, kw_only=True)
+    class Config(AnnealedPenalty.Config):
+        weight: float = 10.0  # beta in the paper
+
+    def penalty(self, p: Pass, network: Network) -> dict[str, Tensor]:
+        return {"penalty": self.weight(p.batch) * p.risks().var(correction=0)}

@@ -1,0 +1,93 @@
+"""One forward pass through a recipe's hooks, and its gradient."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import dropout
+
+from ssel import workers
+from ssel.batch import Batch
+from ssel.config import TrainConfig
+from ssel.functional import label_shares
+from ssel.hardware import Hardware
+from ssel.network import Pass
+from ssel.recipe import Model
+
+
+@dataclass(frozen=True)
+class Objective:
+    p: Pass
+    task_loss: Tensor
+    penalties: dict[str, Tensor]
+    scale: Tensor | float
+
+    def total(self, task_loss: Tensor | None = None) -> Tensor:
+        total = sum(self.penalties.values(), self.task_loss if task_loss is None else task_loss)
+        return total * self.scale if isinstance(self.scale, Tensor) or self.scale != 1 else total
+
+
+def objective(model: Model, batch: Batch, config: TrainConfig, hardware: Hardware) -> Objective:
+    """It changes no method's state."""
+    network, methods, stages = model.network, model.methods, {}
+    for method in methods:
+        batch = method.augment(batch)
+    if smoothing := config.label_smoothing:
+        classes = methods[0].shapes.classes
+        batch = batch._replace(
+            labels=label_shares(batch.labels, classes) * (1 - smoothing) + smoothing / classes
+        )
+
+    def visit(stage: int, maps: Tensor) -> Tensor:
+        stages[stage] = maps
+        for method in methods:
+            maps = method.restyle(stage, maps)
+        return maps
+
+    with hardware.autocast():
+        has_visitors = any("an encoder with stages" in method.needs for method in methods)
+        with network.encoder.visiting(visit) if has_visitors else nullcontext():
+            encoded = network.encoder(batch.inputs)
+        if config.dropout:
+            encoded = encoded.change(
+                lambda own: own * dropout(_per_channel(own), config.dropout, network.training)
+            )
+        reworked = encoded
+        for method in methods:
+            reworked = method.rework(reworked, batch, network)
+        prediction = network.predictor(reworked)
+    p = Pass(batch, encoded, prediction, *network.predictor.loss(prediction, batch.labels), stages, hardware)
+
+    penalties, scale = {}, 1.0
+    for method in methods:
+        penalties |= {f"{method.name}_{name}": own for name, own in method.penalty(p, network).items()}
+        scale = scale * method.scale(batch)  # type: ignore[assignment]
+    return Objective(p, (model.owner("reduce") or methods[0]).reduce(p), penalties, scale)
+
+
+def _per_channel(values: Tensor) -> Tensor:
+    return values.new_ones(*values.shape[:2], *[1] * (values.ndim - 2))
+
+
+def differentiate(total: Tensor, parameters: Sequence[Tensor], *, again: bool = False) -> Sequence[Tensor]:
+    """The gradient over all workers' batches.
+
+    There is no DistributedDataParallel wrapper: under it, `autograd.grad` is silently one worker's own.
+    """
+    return workers.mean_each(
+        torch.autograd.grad(total, parameters, retain_graph=again, materialize_grads=True)
+    )
+
+
+def gradients(
+    model: Model, found: Objective, parameters: Sequence[Tensor], scaler: torch.amp.GradScaler
+) -> Sequence[Tensor]:
+    """`parameters` begin with the network's."""
+    if not (owner := model.owner("gradients")):
+        return differentiate(scaler.scale(found.total()), parameters)
+    shared = sum(parameter.requires_grad for parameter in model.network.parameters())
+    return owner.gradients(
+        found.p, lambda loss: differentiate(scaler.scale(found.total(loss)), parameters, again=True), shared
+    )
