@@ -20,7 +20,7 @@ def cluster_nodes() -> list[NodeKind]:
     """The nodes that the autoscaler may launch, or else those that exist."""
     import ray
 
-    config = autoscaling_config(ray._private.worker._global_node.get_logs_dir_path())
+    config = autoscaling_config(ray._private.worker.global_worker.node.get_logs_dir_path())
     kinds = (
         launchable(config) if config else [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
     )

@@ -60,10 +60,11 @@ def objective(model: Model, batch: Batch, config: TrainConfig, hardware: Hardwar
         prediction = network.predictor(reworked)
     p = Pass(batch, encoded, prediction, *network.predictor.loss(prediction, batch.labels), stages, hardware)
 
-    penalties, scale = {}, 1.0
+    penalties: dict[str, Tensor] = {}
+    scale: Tensor | float = 1.0
     for method in methods:
         penalties |= {f"{method.name}_{name}": own for name, own in method.penalty(p, network).items()}
-        scale = scale * method.scale(batch)  # type: ignore[assignment]
+        scale = scale * method.scale(batch)
     return Objective(p, (model.owner("reduce") or methods[0]).reduce(p), penalties, scale)
 
 

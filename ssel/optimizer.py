@@ -54,7 +54,9 @@ class Optimizer:
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
 
         # Fused kernels silently misread a gradient whose layout is not its parameter's.
-        self.gradients = {parameter: torch.zeros_like(parameter) for parameter in self.parameters}
+        self.gradients: dict[Tensor, Tensor] = {
+            parameter: torch.zeros_like(parameter) for parameter in self.parameters
+        }
         for parameter in self.parameters:
             # Left to the fused kernel, momentum stays uninitialised when fp16 skips the first step.
             names = ["momentum_buffer"] if config.optimizer == "sgd" else ["exp_avg", "exp_avg_sq"]

@@ -78,7 +78,7 @@ class _Gather(torch.autograd.Function):
         return join(own.transpose(0, 1), rank() * rows, count() * rows).transpose(0, 1).contiguous()
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Tensor:
         # Each worker has the whole term, so this sum undoes the later mean over workers.
         dist.all_reduce(gradient := gradient.clone(memory_format=torch.contiguous_format))
         return gradient[:, share(gradient.shape[1])]
