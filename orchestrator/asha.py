@@ -19,6 +19,7 @@ class Standing:
     epochs: int  # of a whole run
     finished: bool = False
     failed: bool = False
+    warm_epochs: int = 0  # which say nothing about the candidate
     tested: float | None = None  # the val_acc of the tested weights, which need not be the curve's best
 
 
@@ -81,7 +82,7 @@ def decide(rungs: Sequence[Rung], standings: Sequence[Standing]) -> list[Verdict
 
 def _rank(standings: Sequence[Standing], number: int, epoch: int) -> tuple[float, int]:
     """By the best epoch so far, since that is the one that would be tested."""
-    return -max(standings[number].curve[:epoch]), number
+    return -max(standings[number].curve[standings[number].warm_epochs : epoch]), number
 
 
 def epochs_left(rungs: Sequence[Rung], standings: Sequence[Standing]) -> int:

@@ -49,11 +49,11 @@ def estimate_experiment(source: Source, overrides: Overrides, address: str | Non
         on_one_node = math.ceil(workers / node_count())
         timings = time_workloads(plan, placement, on_one_node, BUDGET_S, rank=0.5)
 
-    for (encoder, frozen, images), timing in timings.items():
-        name = f"{'frozen ' * frozen}{encoder.name} at {encoder.image_size} px"
+    for (encoder, frozen, images, method), timing in timings.items():
+        name = f"{method} on {'frozen ' * frozen}{encoder.name} at {encoder.image_size} px"
         say(f"{name}: {images / timing.step_s:,.0f} training images/s for each trial")
     preparing = _preparation(plan, placement, timings)
-    warm_up_s = sum(timing.warm_up_s for timing in timings.values())
+    warm_up_s = max(timing.warm_up_s for timing in timings.values())
     seconds = start_up_s + warm_up_s + preparing.seconds + training_seconds(plan, placement.slots, timings)
     say(f"Time: {seconds / 3600:.2f} hours ({seconds:,.0f} s), with {preparing.seconds:,.0f} s for the data")
     out_bytes = _out_bytes(plan, placement, timings)

@@ -47,6 +47,7 @@ class BracketState:
                 planned.epochs,
                 bool(record.scores),
                 record.error is not None,
+                planned.warm_epochs,
                 record.val_acc,
             )
             for planned, record in zip(bracket.trials, records, strict=True)

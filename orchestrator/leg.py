@@ -158,8 +158,7 @@ def _finish(spec: TrialSpec, result: Fit, record: TrialRecord, folder: TrialFold
     ]
     record.chance = float(np.mean(sizes, axis=0).max())
     for name, evaluation in result.evaluate_readouts(held_out).items():
-        curve = [row[readout_column(name)] for row in result.history]
-        val_acc = curve[-1] if spec.recipe.tests_last_epoch else max(curve)
+        val_acc = result.history[result.progress.readout_epochs[name] - 1][readout_column(name)]
         record.readouts[name] = Readout(val_acc=val_acc, test_acc={spec.target: evaluation.accuracy})
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from orchestrator.asha import Rung, ladder, planned_epochs
 from orchestrator.data.datasets import (
@@ -35,18 +35,29 @@ if TYPE_CHECKING:
 
 MOST_TRIALS = 100_000
 
-Workload = tuple[EncoderChoice, bool, int]
+
+class Workload(NamedTuple):
+    """Recipes that agree in this take about the same time and memory for a step."""
+
+    encoder: EncoderChoice
+    is_frozen: bool
+    images: int
+    method: str
 
 
 def workload(recipe: Recipe, sources: int) -> Workload:
-    """Recipes that agree in this take about the same time and memory for a step."""
-    return recipe.encoder_choice, recipe.train.freeze_encoder, recipe.train.step_images(sources)
+    train = recipe.train
+    return Workload(recipe.encoder_choice, train.freeze_encoder, train.step_images(sources), recipe.method)
 
 
 @dataclass(frozen=True)
 class Candidate:
     params: dict[str, Any]  # its values from search and compare
     recipe: Recipe
+
+    @property
+    def warm_epochs(self) -> int:
+        return math.floor(self.recipe.warm_up * self.recipe.train.epochs + 1e-9)
 
 
 Rows = list[tuple[str, list[Candidate]]]  # by label
@@ -120,12 +131,12 @@ class Plan:
 
     @property
     def weight_files(self) -> dict[str, Location]:
-        files = {own.weights_file for own, _, _ in self._workloads if isinstance(own.weights_file, Path)}
+        files = {own.weights_file for own, *_ in self._workloads if isinstance(own.weights_file, Path)}
         return {f"encoder_weights {file.name}": file for file in files}
 
     def fetch_weights(self) -> None:
         """So that a failed download, or an image size that an encoder refuses, shows before Ray starts."""
-        for encoder, _, _ in self._workloads:
+        for encoder, *_ in self._workloads:
             weights_identity(encoder)
         send_by_value(recipe for part in self.datasets for recipe in part.recipes)
 
@@ -285,8 +296,7 @@ def _distinct(experiment: Experiment, rows: Rows, sources: int) -> list[Row]:
         rungs = []
         if asha := experiment.grid.pruning:
             epochs = min(candidate.recipe.train.epochs for candidate in own.values())
-            warm = max(candidate.recipe.warm_up * candidate.recipe.train.epochs for candidate in own.values())
-            grace = max(asha.grace_epochs or epochs // 10, math.floor(warm + 1e-9) + 1)
+            grace = max(asha.grace_epochs or epochs // 10, *(c.warm_epochs + 1 for c in own.values()))
             rungs = ladder(len(own), epochs, grace, asha.reduction_factor)
         distinct.append(Row(label, list(own.values()), rungs))
     return distinct

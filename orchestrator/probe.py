@@ -3,7 +3,7 @@
 import math
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -60,16 +60,14 @@ def time_workloads(
     timings = {}
     for key, (recipe, part) in plan.workloads(rank).items():
         images = take_sample(part, recipe.kept_side).images
-        own = replace(
-            recipe, train=replace(recipe.train, batch_size=recipe.train.batch_size // placement.workers)
-        )
+        own = recipe.with_train(batch_size=recipe.train.batch_size // placement.workers)
         arguments = own, images, part.source_count, placement, plan.experiment.grid.precision, budget_s
         try:
             results = ray.get([task.remote(*arguments) for _ in range(min(at_once, MOST_PROBES))])
         except ray.exceptions.RayError as error:
             reason = str(getattr(error, "cause", error)).strip().partition("\n")[0]
             raise InputError(
-                f"A trial step of {recipe.encoder} on {key[2]} images failed: {reason}"
+                f"A trial step of {recipe.encoder} on {key.images} images failed: {reason}"
             ) from error
         timings[key] = sorted(results, key=lambda timing: timing.step_s)[len(results) // 2]
     return timings

@@ -29,6 +29,7 @@ class PlannedTrial(BaseModel):
     id: Name
     params: dict[str, Any]
     epochs: int
+    warm_epochs: int = 0
 
 
 class Bracket(BaseModel):

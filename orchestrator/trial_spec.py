@@ -90,7 +90,14 @@ def specify_trials(plan: Plan, decode: Decode) -> Trials:
             )
             if specs.setdefault(trial_id := spec.id, spec) is not spec:
                 raise InputError(f"{name} holds the same images as an earlier dataset. Drop one of them.")
-            planned.append(PlannedTrial(id=trial_id, params=candidate.params, epochs=recipe.train.epochs))
+            planned.append(
+                PlannedTrial(
+                    id=trial_id,
+                    params=candidate.params,
+                    epochs=recipe.train.epochs,
+                    warm_epochs=candidate.warm_epochs,
+                )
+            )
         brackets.append(
             Bracket(
                 dataset=name,

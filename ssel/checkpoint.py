@@ -32,7 +32,8 @@ class Progress:
     trace: list[dict[str, float]] = field(default_factory=list)  # about 200 rows over the whole run
     best_epoch: int = 0  # the earliest with the highest val_acc, counted from 1
     best_weights: dict[str, Tensor] = field(default_factory=dict)
-    readout_weights: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # of each one's best epoch
+    readout_epochs: dict[str, int] = field(default_factory=dict)  # each one's best
+    readout_weights: dict[str, dict[str, Tensor]] = field(default_factory=dict)
     images: int = 0  # trained on, by all workers
     train_seconds: list[float] = field(default_factory=list)  # of each epoch's steps alone
 

@@ -216,21 +216,36 @@ def _create_own(plugin: Plugin, image_size: int) -> Encoder:
         ) from error
 
 
-def _own_identity(choice: EncoderChoice) -> str:
-    """Its source, and the weights that it loads: those that no seed changes."""
+def _loaded_weights(choice: EncoderChoice) -> dict[str, Tensor | None]:
+    """None for one that the seed changes."""
     with torch.random.fork_rng(devices=[]):
         first, second = (
             _create(choice).state_dict() for _ in map(torch.default_generator.manual_seed, (0, 1))
         )
+    return {
+        key: tensor if torch.equal(tensor, second[key]) else None for key, tensor in sorted(first.items())
+    }
+
+
+def _own_identity(choice: EncoderChoice) -> str:
     digest = hashlib.sha256(choice.plugin.source.encode() if choice.plugin else b"")
-    for key, tensor in sorted(first.items()):
-        if torch.equal(tensor, second[key]):
+    for tensor in _loaded_weights(choice).values():
+        if tensor is not None:
             digest.update(tensor.float().contiguous().numpy())
     return digest.hexdigest()
+
+
+@cache
+def loads_weights(choice: EncoderChoice) -> bool:
+    return all(tensor is not None for tensor in _loaded_weights(choice).values())
 
 
 @cache
 def has_stages(choice: EncoderChoice) -> bool:
     """Downloads nothing."""
     with torch.random.fork_rng(devices=[]):
-        return len(_create(choice._replace(pretrained=False, weights_file=None)).stage_widths()) > 1
+        encoder = _create(choice._replace(pretrained=False, weights_file=None))
+    try:
+        return len(encoder.stage_widths()) > 1
+    except AttributeError:  # its stages pass on several tensors, or are not where timm says
+        return False

@@ -39,6 +39,11 @@ def precise(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
+def squarable(values: Tensor) -> Tensor:
+    """fp16 overflows at the square of 256; bf16 does not."""
+    return values.float() if values.dtype == torch.float16 else values
+
+
 def batch_norms(module: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
     return [own for own in module.modules() if isinstance(own, nn.modules.batchnorm._BatchNorm)]
 

@@ -122,11 +122,12 @@ def fit(
                     raise NonFiniteLossError(
                         f"The loss is not finite in epoch {epoch + 1}. Try a train.lr below {config.lr:g}."
                     )
+                is_final = recipe.tests_last_epoch and steps.stop == total_steps
                 _record(
                     progress,
                     row,
                     model.network,
-                    is_final=recipe.tests_last_epoch and steps.stop == total_steps,
+                    total_steps if is_final else model.methods[0].shapes.warm_steps,
                 )
             if saved and workers.rank() == 0:
                 saved.save(stepper, progress)
@@ -143,17 +144,19 @@ def fit(
     return Fit(network.eval(), progress, held_back, recipe.image_size, hardware, model.network)
 
 
-def _record(progress: Progress, row: dict[str, float], network: Network, *, is_final: bool) -> None:
+def _record(progress: Progress, row: dict[str, float], network: Network, rivals_after_step: int) -> None:
+    """A warm-up epoch stands only until the next, or a penalty could be tested before it applied."""
+
     def is_best(column: str) -> bool:
-        return is_final or all(row[column] > earlier[column] for earlier in progress.history)
+        return all(row[column] > own[column] for own in progress.history if own["step"] > rivals_after_step)
 
     # Those who share an epoch share its copy, also in a checkpoint.
     weights = cache(lambda: copy_of_weights(network))
     if is_best("val_acc"):
         progress.best_epoch, progress.best_weights = int(row["epoch"]), weights()
-    progress.readout_weights |= {
-        name: weights() for name in network.predictor.readouts() if is_best(readout_column(name))
-    }
+    for name in network.predictor.readouts():
+        if is_best(readout_column(name)):
+            progress.readout_epochs[name], progress.readout_weights[name] = int(row["epoch"]), weights()
     progress.history.append(row)
 
 

@@ -15,7 +15,10 @@ BACKWARD_ALLOWANCE = 1.5  # gradients of activations, and the allocator's holes
 def method_size(recipe: Recipe) -> int:
     """Orders recipes of one encoder by what their methods add to it."""
     with torch.device("meta"):
-        methods = [cls(config, Shapes(512, 512, 10, 3)) for cls, config in recipe.method_configs()]
+        methods = [
+            cls(config, Shapes(512, 512, 10, 3, 1, dict.fromkeys(range(5), 64)))
+            for cls, config in recipe.method_configs()
+        ]
         modules = [*methods, *filter(None, (method.predictor() for method in methods))]
     return sum(parameter.numel() for module in modules for parameter in module.parameters())
 

@@ -98,14 +98,12 @@ class Method(nn.Module):
         """Weighted scalars. They are added to the task loss, and logged by name."""
         return {}
 
-    def scale(self, batch: Batch) -> Tensor | float:
+    def scale(self, batch: Batch) -> Tensor:
         """A factor on the whole objective."""
-        return 1
+        raise NotImplementedError
 
-    def gradients(
-        self, p: Pass, differentiate: Callable[[Tensor], Sequence[Tensor]], shared: int
-    ) -> Sequence[Tensor]:
-        """`differentiate` adds the penalties to a task loss. The first `shared` results are the network's."""
+    def gradients(self, p: Pass, differentiate: Callable[[Tensor], Sequence[Tensor]]) -> Sequence[Tensor]:
+        """Of the task loss, for every parameter. Those of the penalties are added afterwards."""
         raise NotImplementedError
 
     def after_step(self, p: Pass, network: Network) -> dict[str, Tensor]:

@@ -24,6 +24,7 @@ class Shapes:
     domains: int
     steps: int = 1  # of the whole run
     stage_widths: Mapping[int, int] = field(default_factory=dict)
+    warm_steps: int = 0  # before every method of the recipe acts fully
 
 
 class Prediction(NamedTuple):

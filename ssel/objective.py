@@ -22,11 +22,13 @@ class Objective:
     p: Pass
     task_loss: Tensor
     penalties: dict[str, Tensor]
-    scale: Tensor | float
+    scale: Tensor | None
 
-    def total(self, task_loss: Tensor | None = None) -> Tensor:
-        total = sum(self.penalties.values(), self.task_loss if task_loss is None else task_loss)
-        return total * self.scale if isinstance(self.scale, Tensor) or self.scale != 1 else total
+    def total(self) -> Tensor:
+        return self.scaled(sum(self.penalties.values(), self.task_loss))
+
+    def scaled(self, loss: Tensor) -> Tensor:
+        return loss if self.scale is None else loss * self.scale
 
 
 def objective(model: Model, batch: Batch, config: TrainConfig, hardware: Hardware) -> Objective:
@@ -61,10 +63,10 @@ def objective(model: Model, batch: Batch, config: TrainConfig, hardware: Hardwar
     p = Pass(batch, encoded, prediction, *network.predictor.loss(prediction, batch.labels), stages, hardware)
 
     penalties: dict[str, Tensor] = {}
-    scale: Tensor | float = 1.0
     for method in methods:
         penalties |= {f"{method.name}_{name}": own for name, own in method.penalty(p, network).items()}
-        scale = scale * method.scale(batch)
+    scales = [method.scale(batch) for method in methods if method.defines("scale")]
+    scale = torch.stack(scales).prod() if scales else None
     return Objective(p, (model.owner("reduce") or methods[0]).reduce(p), penalties, scale)
 
 
@@ -85,10 +87,13 @@ def differentiate(total: Tensor, parameters: Sequence[Tensor], *, again: bool = 
 def gradients(
     model: Model, found: Objective, parameters: Sequence[Tensor], scaler: torch.amp.GradScaler
 ) -> Sequence[Tensor]:
-    """`parameters` begin with the network's."""
     if not (owner := model.owner("gradients")):
         return differentiate(scaler.scale(found.total()), parameters)
-    shared = sum(parameter.requires_grad for parameter in model.network.parameters())
-    return owner.gradients(
-        found.p, lambda loss: differentiate(scaler.scale(found.total(loss)), parameters, again=True), shared
-    )
+
+    def of(loss: Tensor) -> Sequence[Tensor]:
+        return differentiate(scaler.scale(found.scaled(loss)), parameters, again=True)
+
+    # Apart, since a term that all domains share would make their gradients agree.
+    own = owner.gradients(found.p, of)
+    penalty = sum(found.penalties.values(), found.task_loss.new_zeros(()))
+    return torch._foreach_add(list(own), list(of(penalty))) if penalty.requires_grad else own

@@ -33,7 +33,10 @@ class Optimizer:
 
     def __init__(self, model: Model, config: TrainConfig, hardware: Hardware) -> None:
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self.clip_norm = config.clip_norm
+        self.clip_norm, self.coupled_decay = (
+            config.clip_norm,
+            config.weight_decay * (config.optimizer != "adamw"),
+        )
         rates: dict[nn.Module, float] = {model.network.encoder: config.encoder_lr or config.lr}
         rates |= {model.network.predictor: config.lr} | {
             own: config.lr * own.lr_factor for own in model.methods
@@ -71,7 +74,7 @@ class Optimizer:
         return [parameter for parameter in self.parameters if parameter.requires_grad]
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], factor: float) -> None:
+    def step(self, gradients: Sequence[Tensor], factor: float, loss_scale: Tensor | None) -> None:
         """`gradients` are those of the active parameters. The others do not even decay."""
         for parameter, gradient in self.gradients.items():
             parameter.grad = gradient if parameter.requires_grad else None
@@ -79,9 +82,14 @@ class Optimizer:
         torch._foreach_copy_([self.gradients[parameter] for parameter in active], list(gradients))
         for group in self.inner.param_groups:
             group["lr"] = group["base_lr"] * factor
-        if self.clip_norm:
+        if self.clip_norm or loss_scale is not None:
             self.scaler.unscale_(self.inner)
+        if self.clip_norm:
             nn.utils.clip_grad_norm_(active, self.clip_norm)
+        if loss_scale is not None and self.coupled_decay:
+            # That decay is a term of the loss, and would swamp the rest if it were not scaled with it.
+            excess = torch._foreach_mul(active, (1 - loss_scale) * self.coupled_decay)
+            torch._foreach_sub_([self.gradients[parameter] for parameter in active], excess)
         self.scaler.step(self.inner)
         self.scaler.update()
 

@@ -1,6 +1,7 @@
 """Everything that says how a network is trained, apart from the data and the seed."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -8,7 +9,15 @@ from torch import nn
 
 from ssel.config import NO_AUGMENTATION, TrainConfig, settings_in_effect
 from ssel.encoder_names import SMALL_CNN, resolve_encoder
-from ssel.encoders import Encoder, EncoderChoice, HashablePath, build_encoder, has_stages, weights_identity
+from ssel.encoders import (
+    Encoder,
+    EncoderChoice,
+    HashablePath,
+    build_encoder,
+    has_stages,
+    loads_weights,
+    weights_identity,
+)
 from ssel.errors import InputError, unknown
 from ssel.frozen import Neck
 from ssel.hardware import Hardware
@@ -64,6 +73,11 @@ class Recipe:
                     f"train.freeze_encoder needs pretrained weights, and {self.encoder} has none here."
                 )
 
+    def with_train(self, **changes: Any) -> "Recipe":
+        """Unlike `replace`, this resolves no name again, so it works where a plugin's file is missing."""
+        object.__setattr__(changed := copy(self), "train", replace(self.train, **changes))
+        return changed
+
     def method_configs(self) -> list[tuple[type[Method], Any]]:
         configs = []
         for cls, _ in self.methods:
@@ -89,13 +103,19 @@ class Recipe:
             if self.train.batch_size < cls.min_batch:
                 problems.append(f"{cls.name} needs a train.batch_size of at least {cls.min_batch}")
             problems += [f"{cls.name} needs {need}" for need in cls.needs if not self._gives(need)]
+        if self.train.freeze_encoder and not self._gives("pretrained weights"):
+            problems.append("train.freeze_encoder needs pretrained weights")
         if problems:
             frozen = "frozen " * self.train.freeze_encoder
             raise InputError(f"{self.method} cannot train on {frozen}{self.encoder}: {'; '.join(problems)}.")
 
     def _gives(self, need: Need) -> bool:
         if need == "pretrained weights":
-            return self.pretrained and self.encoder != SMALL_CNN
+            return (
+                loads_weights(self.encoder_choice)
+                if self.encoder_plugin
+                else self.pretrained and self.encoder != SMALL_CNN
+            )
         return not self.train.freeze_encoder and (
             need == "a trainable encoder" or has_stages(self.encoder_choice)
         )
@@ -106,7 +126,7 @@ class Recipe:
 
     @property
     def warm_up(self) -> float:
-        """The share of the run in which candidates cannot be compared yet."""
+        """The share of the run in which candidates cannot be compared yet, and no epoch is selected."""
         return max(self.train.warmup, *(cls.warm_up(config) for cls, config in self.method_configs()))
 
     @property
@@ -155,7 +175,15 @@ class Recipe:
         )
         has_visitors = any("an encoder with stages" in own.cls.needs for own in self.methods)
         stages = encoder.stage_widths() if has_visitors and isinstance(encoder, Encoder) else {}
-        shapes = Shapes(encoder.map_width, encoder.feature_width, classes, domains, steps, stages)
+        shapes = Shapes(
+            encoder.map_width,
+            encoder.feature_width,
+            classes,
+            domains,
+            steps,
+            stages,
+            round(self.warm_up * steps),
+        )
         methods = [cls(config, shapes) for cls, config in self.method_configs()]
         predictor = next(filter(None, (method.predictor() for method in methods)), None)
         network = hardware.place(Network(encoder, predictor or LinearPredictor(shapes)))

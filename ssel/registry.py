@@ -33,6 +33,10 @@ def find_method(name: str) -> Found:
     own = vars(cls).get("name", "")
     if not (own.isidentifier() and own.islower()) or METHODS.get(own, cls) is not cls:
         raise InputError(f"{path} needs a `name` of its own, in lower case and without dots.")
+    if "__dataclass_fields__" not in vars(cls.Config):
+        raise InputError(f"The Config of {path} needs @dataclass(frozen=True, kw_only=True).")
+    if cls.defines("restyle") and "an encoder with stages" not in cls.needs:
+        raise InputError(f'{path} defines restyle, so its `needs` must hold "an encoder with stages".')
     return Found(cls, plugin.source)
 
 

@@ -42,7 +42,7 @@ class Stepper:
     def __call__(self, batch: Batch, lr_factor: float) -> Stepped:
         model, optimizer = self.model, self.optimizer
         found = objective(model, batch, self.config, self.hardware)
-        optimizer.step(gradients(model, found, optimizer.active, optimizer.scaler), lr_factor)
+        optimizer.step(gradients(model, found, optimizer.active, optimizer.scaler), lr_factor, found.scale)
         with torch.no_grad():
             traced: dict[str, Tensor] = {}
             for method in model.methods:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -55,10 +55,8 @@ def time_recipe(recipe: Recipe, sources: Mapping[str, Domain], hardware: Hardwar
         def mark(progress: Progress) -> None:
             marks.append((time.perf_counter(), sum(progress.train_seconds)))
 
-        train = replace(recipe.train, epochs=epochs, steps_per_epoch=steps, lr=HARMLESS_LR, encoder_lr=None)
-        result = fit(
-            sources, replace(recipe, train=train), hardware=hardware, checkpoint=checkpoint, on_epoch=mark
-        )
+        changed = recipe.with_train(epochs=epochs, steps_per_epoch=steps, lr=HARMLESS_LR, encoder_lr=None)
+        result = fit(sources, changed, hardware=hardware, checkpoint=checkpoint, on_epoch=mark)
         return result, [(end[0] - start[0], end[1] - start[1]) for start, end in pairwise(marks)]
 
     with TemporaryDirectory() as folder:

@@ -51,8 +51,13 @@ class Training:
         }
         progress.train_seconds.append(time.perf_counter() - started)
         progress.trace += [{"step": step} | numbered(values) for step, values in traced]
-        # Batch norm's statistics are each worker's own until here.
-        workers.average_in_place(self.model.buffers())
+        # Batch norm's statistics are each worker's own until here, also inside a method's averages.
+        workers.average_in_place(self.network.buffers())
+        workers.average_in_place(
+            own
+            for own in self.model.method_state.state_dict(keep_vars=True).values()
+            if not isinstance(own, torch.nn.Parameter)
+        )
         return means
 
     def _between_steps(self, steps_done: int) -> None:

@@ -12,9 +12,9 @@ from ssel.network import Pass
 class ANDMask(Method):
     """Updates only the weights for which the domains' gradients agree in sign.
 
-    Each domain's gradient includes the other methods' penalties. All come from one forward pass on the
-    joined batch, so each takes a whole backward pass. DomainBed runs each domain alone, which is cheaper,
-    but then batch norm normalises each domain by its own statistics, as evaluation cannot.
+    The gradients come from one forward pass on the joined batch, so each takes a whole backward pass.
+    DomainBed runs each domain alone, which is cheaper, but then batch norm normalises each domain by its own
+    statistics, as evaluation cannot. Other methods' penalties are not masked.
     """
 
     name = "andmask"
@@ -32,12 +32,9 @@ class ANDMask(Method):
         """Defined so that no other method weighs the domains, which count alike here."""
         return p.loss.mean()
 
-    def gradients(
-        self, p: Pass, differentiate: Callable[[Tensor], Sequence[Tensor]], shared: int
-    ) -> Sequence[Tensor]:
+    def gradients(self, p: Pass, differentiate: Callable[[Tensor], Sequence[Tensor]]) -> Sequence[Tensor]:
         by_domain = [differentiate(losses.mean()) for losses in p.loss.view(p.batch.domain_count, -1)]
-        stacks = (torch.stack(own) for own in zip(*by_domain, strict=True))
-        return [self.masked(own) if number < shared else own.mean(dim=0) for number, own in enumerate(stacks)]
+        return [self.masked(torch.stack(own)) for own in zip(*by_domain, strict=True)]
 
     def masked(self, gradients: Tensor) -> Tensor:
         """[domains, ...] of one parameter."""

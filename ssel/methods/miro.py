@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from ssel.functional import precise
+from ssel.functional import precise, squarable
 from ssel.method import Penalty
 from ssel.network import Network, Pass, Shapes
 
@@ -46,6 +46,6 @@ class MIRO(Penalty):
 
 def surprise(maps: Tensor, anchor: Tensor, variance: Tensor) -> Tensor:
     """The Gaussian's negative log-likelihood, without its constant. `variance` is by channel."""
-    gaps = maps - anchor
+    gaps = squarable(maps - anchor)
     squares = precise((gaps * gaps).mean(dim=(2, 3))).mean(dim=0)
     return (squares / variance + variance.log()).mean() / 2

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from ssel.errors import require
-from ssel.functional import Beta, precise, shuffled
+from ssel.functional import Beta, precise, shuffled, squarable
 from ssel.method import Method
 from ssel.network import Shapes
 
@@ -53,5 +53,5 @@ class MixStyle(Method):
 def channel_statistics(maps: Tensor) -> tuple[Tensor, Tensor]:
     # Two plain sums are many times faster than `var` across the positions of a channels_last map.
     mean = maps.mean(dim=(2, 3), keepdim=True)
-    squares = (maps - mean).square_().sum(dim=(2, 3), keepdim=True)
+    squares = squarable(maps - mean).square_().sum(dim=(2, 3), keepdim=True)
     return precise(mean), (precise(squares) / (maps[0, 0].numel() - 1) + 1e-6).sqrt()

@@ -93,7 +93,11 @@ class SWAD(Method):
             self.held[1] = 0
 
     def _valley(self) -> Valley | None:
-        return find_valley([loss for loss in self.losses.tolist() if loss != -1], self.config)
+        return find_valley(
+            [loss for loss in self.losses.tolist() if loss != -1],
+            self.config,
+            -(-self.shapes.warm_steps // self.interval),
+        )
 
     def after_epoch(self, network: Network) -> dict[str, Tensor]:
         start, end, _ = self._valley() or (0, 0, 0)
@@ -109,9 +113,11 @@ class SWAD(Method):
         run.recompute_batch_norm()
 
 
-def find_valley(losses: Sequence[float], config: SWAD.Config) -> Valley | None:
+def find_valley(losses: Sequence[float], config: SWAD.Config, first: int = 0) -> Valley | None:
     rising, falling = config.start_patience, config.end_patience
-    starts = (at for at in range(len(losses) - rising + 1) if losses[at] == min(losses[at : at + rising]))
+    starts = (
+        at for at in range(first, len(losses) - rising + 1) if losses[at] == min(losses[at : at + rising])
+    )
     if (start := next(starts, None)) is None:
         return None
     threshold = (1 + config.tolerance) * fmean(losses[start : start + rising])

@@ -146,7 +146,7 @@ cli.app()"""
 
 @pytest.mark.parametrize(("workers", "kills"), [(1, 14), (2, 7)])
 def test_kills_at_random_moments_change_no_result(workers, kills, bucket, tmp_path):
-    rng, out = random.Random(workers), bucket / "out"
+    rng, out = random.Random(workers), (bucket if workers == 1 else tmp_path) / "disturbed"
     settings = [
         "full_grid",
         *SMALL,
@@ -156,7 +156,7 @@ def test_kills_at_random_moments_change_no_result(workers, kills, bucket, tmp_pa
     settings += [
         "targets=a",
         "train.steps_per_epoch=40",
-        f"train.epochs={60 // workers}",
+        f"train.epochs={20 if workers == 1 else 14}",
         f"seeds={3 - workers}",
     ]
     ssel("run", *settings, "wandb=false", "--out", tmp_path / "out")
@@ -181,7 +181,7 @@ def test_kills_at_random_moments_change_no_result(workers, kills, bucket, tmp_pa
         for victim in victims:
             # Mostly in the middle of training, and sometimes while the last kill is being mended.
             if not seen or rng.random() < 0.7:
-                wait_for(lambda: time.sleep(0.3) or epochs_done() > seen or driver.poll() is not None, 300)  # noqa: B023
+                wait_for(lambda: time.sleep(0.5) or epochs_done() > seen or driver.poll() is not None, 300)  # noqa: B023
             time.sleep(rng.random())
             assert driver.poll() is None, (tmp_path / "log").read_text()
             if victim == "driver":

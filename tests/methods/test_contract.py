@@ -207,9 +207,11 @@ def test_schedules(options, factors):
     )
 
 
-def moved(**options):
+def moved(method="erm", options=None, **train):
     """How far one plain step moves each weight and statistic."""
-    recipe = tiny_recipe("erm", **{"epochs": 1, "steps_per_epoch": 1, "weight_decay": 0} | options)
+    recipe = tiny_recipe(
+        method, options=options, **{"epochs": 1, "steps_per_epoch": 1, "weight_decay": 0} | train
+    )
     before, after = (
         ssel.fit(tensor_sources(), recipe, hardware=CPU, until_epoch=n).network.state_dict() for n in (0, 1)
     )
@@ -262,3 +264,24 @@ def test_a_batch_that_lacks_a_class_in_a_domain_has_a_finite_loss():
     sources["d0"] = images[labels == 1], labels[labels == 1]
     recipe = tiny_recipe("ssel+dann+groupdro+sagnet+vrex+coral+mmd+irm+mixup+rsc", epochs=1, lr=0.01)
     assert all(map(torch.isfinite, torch.tensor([*ssel.fit(sources, recipe).history[0].values()])))
+
+
+def test_no_epoch_of_a_warm_up_is_selected():
+    recipe = tiny_recipe("irm", options={"irm": {"anneal": 0.8, "weight": 1e4}}, epochs=10)
+    result = ssel.fit(tensor_sources(), recipe, hardware=CPU)
+    assert max(row["val_acc"] for row in result.history[:8]) == 1 and result.progress.best_epoch > 8
+
+
+def test_irms_division_of_the_loss_covers_weight_decay():
+    def decay(*recipe):
+        return (
+            moved(*recipe, weight_decay=0.5)["predictor.linear.weight"]
+            - moved(*recipe)["predictor.linear.weight"]
+        )
+
+    torch.testing.assert_close(100 * decay("irm", {"irm": {"anneal": 0}}), decay(), atol=1e-5, rtol=0.01)
+
+
+def test_a_plugin_encoder_without_weights_cannot_be_frozen():
+    with pytest.raises(ssel.InputError, match="needs pretrained weights"):
+        tiny_recipe(encoder="ssel.encoders:SmallCNN", freeze_encoder=True).check(2)

@@ -17,7 +17,7 @@ from ssel.methods import mixstyle, sagnet
 from ssel.methods.miro import surprise
 from ssel.methods.swad import SWAD, find_valley
 from ssel.network import LinearPredictor, Network, Pass, Prediction, Shapes
-from ssel.objective import objective
+from ssel.objective import Objective, gradients, objective
 from ssel.recipe import Model
 from ssel.registry import METHODS
 from tests.samples import CPU
@@ -140,13 +140,12 @@ def test_groupdro_leaves_a_domain_that_was_not_drawn_alone():
 @pytest.mark.parametrize(("tau", "expected"), [(1, [4, 0, -4, 0]), (0, [2, 1, -2, 1])])
 def test_andmask(tau, expected):
     slopes = tensor([[1, 2, -1, 3], [2, -1, -3, 1], [3, 2, -2, -1]]).detach()
-    shared, other = tensor([0] * 4), tensor([0] * 4)
-
-    def differentiate(loss):
-        return torch.autograd.grad(loss, [shared, other], retain_graph=True)
-
-    found = method("andmask", tau=tau).gradients(pass_of(slopes @ (shared + other), 3), differentiate, 1)
-    assert [own.tolist() for own in found] == [near(expected), near([2, 1, -2, 1])]
+    weights = tensor([0] * 4)
+    model = SimpleNamespace(owner=lambda hook: method("andmask", tau=tau))
+    for penalties, added in [({}, 0), ({"other": 10 * weights.sum()}, 10)]:
+        found = Objective(pass_of(losses := slopes @ weights, 3), losses.mean(), penalties, None)
+        (gradient,) = gradients(model, found, [weights], torch.amp.GradScaler(enabled=False))
+        assert (gradient - added).tolist() == near(expected)
 
 
 def test_dann_reverses_the_encoders_gradient_alone():
