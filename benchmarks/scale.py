@@ -79,8 +79,8 @@ def larger_than_memory(data: Path, scratch: Path) -> None:
     """Without a cgroup it still shows the memory taken, but nothing enforces a cap."""
     count, side, cgroup = 16_000, 320, os.environ.get(CGROUP_VARIABLE)
     settings = {"datasets": write_images(scratch / "data", count, side), "targets": "domain0", "seeds": 1}
-    settings |= {"encoder": "small_cnn", "train.image_size": 268, "ssel.heads": 2, "train.epochs": 1}
-    settings |= {"train.batch_size": 8, "wandb": False}
+    settings |= {"encoder": "small_cnn", "train.image_size": 64, "ssel.heads": 2, "train.epochs": 1}
+    settings |= {"train.augment.crop": 0.04, "wandb": False}  # such small crops need all 320 px
     joined = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', cgroup] if cgroup else []
     command = [*joined, *SSEL, "run", "full_grid", *overrides(settings), "--out", scratch / "out"]
     run = measure(command, os.environ | {"XDG_CACHE_HOME": str(scratch / "cache")})

@@ -7,10 +7,13 @@ import pytest
 from PIL import Image
 
 from orchestrator.data import digests
-from orchestrator.data.shards import plan_shards
+from orchestrator.data.shards import plan_shards, read_images
+from orchestrator.leg import labelled
 from orchestrator.table import table_lines
 from orchestrator.trial_spec import specify_trials
 from ssel import InputError
+from ssel.loop import fit
+from ssel.store import ImageStore
 from tests.data.reading import as_csv, command, decode_here, plan_of, trials_of
 from tests.orchestration.records import grid_of, made_up_run
 from tests.samples import write_dataset
@@ -131,3 +134,25 @@ def test_a_table_does_not_pass_a_changed_copy_off_as_the_benchmark(tmp_path):
     grid.run.benchmarks = {"set": "pacs"}
     lines = table_lines(grid)
     assert lines[1].startswith("set (modified) ") and "set is not the published pacs" in "".join(lines)
+
+
+def test_odd_images_a_class_of_two_and_a_domain_smaller_than_the_batch_train(root):
+    for number, mode in enumerate(["L", "P", "RGBA", "CMYK", "I;16"]):
+        Image.new(mode, (9 + 20 * number, 50), 40 * number).save(root / f"a/flat/{number}.TIFF")
+    for number in range(2):
+        (root / "a/rare").mkdir(exist_ok=True)
+        Image.new("RGB", (8, 8), number).save(root / f"a/rare/{number}.png")
+    (spec,) = trials_of(root, targets="c", **{"train.epochs": 1}).specs.values()
+    stores = {name: ImageStore.of(read_images(own.shards[0])) for name, own in spec.sources.items()}
+    result = fit({name: labelled(spec, own, stores[name]) for name, own in spec.sources.items()}, spec.recipe)
+    assert len(stores["a"].sizes) == 22 and result.progress.images == 64
+    assert spec.classes.index("rare") not in result.validation["a"].labels
+
+
+@pytest.mark.long
+def test_every_pass_over_100000_files_shows_progress(root, monkeypatch):
+    monkeypatch.setattr("orchestrator.progress.FIRST_LINE_AFTER_S", 0)
+    for number in range(100_000):
+        (root / f"a/flat/{number}.bmp").hardlink_to(root / f"a/flat/{number % 5}.png")
+    shown = command("data", "check", root)
+    assert re.match(r"(Listing: .*\n)+(Reading: .*\n)+(Decoding: .*\n)+data: 100,045 images", shown)

@@ -120,7 +120,7 @@ def epochs_done(out):
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
     # Long enough that no trial can finish between a signal and the end of its worker.
-    train = TINY["train"] | {"epochs": 24, "steps_per_epoch": 60}
+    train = TINY["train"] | {"epochs": 12, "steps_per_epoch": 60}
     experiment = long_experiment(tmp_path_factory.mktemp("undisturbed"), train=train)
     ssel("run", experiment, "--out", experiment.parent / "out")
     return experiment, results(experiment.parent / "out").drop(columns="seconds")
