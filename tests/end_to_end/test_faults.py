@@ -15,6 +15,8 @@ from tests.end_to_end.test_grid import epochs_done, long_experiment
 from tests.samples import write_dataset
 from tests.servers import Relay, upload
 
+pytestmark = pytest.mark.long
+
 
 def test_a_run_with_everything_in_a_bucket_equals_the_local_one(finished_run, bucket):
     upload(finished_run.experiment.parent / "hard", bucket / "hard")
@@ -27,7 +29,6 @@ def test_a_run_with_everything_in_a_bucket_equals_the_local_one(finished_run, bu
         assert (trial.model.exists(), trial.checkpoint.exists()) == (row.selected, False)
 
 
-@pytest.mark.long
 def test_a_fault_common_to_all_trials_stops_the_grid_with_its_cause(finished_run, tmp_path):
     overrides = ["train.lr=1e20", "seeds=20", "datasets=" + str(finished_run.experiment.parent / "hard")]
     ssel("run", finished_run.experiment, *overrides, "--out", tmp_path, expect=1)
@@ -35,7 +36,6 @@ def test_a_fault_common_to_all_trials_stops_the_grid_with_its_cause(finished_run
     assert "Every trial fails the same way: The loss is not finite" in ssel("status", tmp_path).stdout
 
 
-@pytest.mark.long
 def test_half_written_files_and_a_storage_outage_change_no_result(s3, bucket, tmp_path, monkeypatch):
     train = {"epochs": 16, "steps_per_epoch": 60, "batch_size": 6, "image_size": 16}
     experiment, out = long_experiment(tmp_path, train=train, wandb=False), bucket / "out"
@@ -70,7 +70,6 @@ def test_half_written_files_and_a_storage_outage_change_no_result(s3, bucket, tm
     assert stored_results(out).equals(stored_results(tmp_path / "out"))
 
 
-@pytest.mark.long
 def test_a_full_disk_is_named_and_the_finished_work_stays(tmp_path):
     if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
         pytest.skip("this user cannot mount a small disk")
@@ -93,7 +92,6 @@ def test_a_full_disk_is_named_and_the_finished_work_stays(tmp_path):
     )
 
 
-@pytest.mark.long
 def test_a_trial_that_is_killed_for_its_memory_fails_with_advice(tmp_path):
     driver = start_ssel("run", long_experiment(tmp_path, search={}, wandb=False), "--out", tmp_path / "out")
 
@@ -107,7 +105,6 @@ def test_a_trial_that_is_killed_for_its_memory_fails_with_advice(tmp_path):
     assert driver.returncode == 1 and "The usual cause is a lack of memory" in driver.communicate()[0]
 
 
-@pytest.mark.long
 def test_a_killed_team_gives_its_cores_back(tmp_path):
     train = {"epochs": 12, "steps_per_epoch": 60, "batch_size": 6, "image_size": 16}
     experiment = long_experiment(tmp_path, workers=2, search={}, train=train, wandb=False)
@@ -118,7 +115,6 @@ def test_a_killed_team_gives_its_cores_back(tmp_path):
     assert driver.communicate(timeout=180) and results(tmp_path / "out").epochs.tolist() == [12]
 
 
-@pytest.mark.long
 def test_only_the_allowed_cores_are_used_and_workers_do_not_pile_up(finished_run, tmp_path):
     overrides = [
         "cpus=auto",

@@ -85,6 +85,7 @@ def test_scrambling_the_held_out_labels_changes_no_weight_pruning_or_selection(f
         assert same_weights(*(load_file(path / "model.safetensors") for path in paths))
 
 
+@pytest.mark.long
 def test_only_what_is_new_runs_and_nothing_old_is_lost(finished_run, tmp_path):
     out, before = finished_run.copy_to(tmp_path), results(finished_run.out).set_index("trial")
     overrides = ["asha=false", "search.train.lr=[0.05,1e20]", "targets=[a]", "wandb=false"]
@@ -120,19 +121,14 @@ def epochs_done(out):
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
     # Long enough that no trial can finish between a signal and the end of its worker.
-    train = TINY["train"] | {"epochs": 12, "steps_per_epoch": 60}
+    train = TINY["train"] | {"epochs": 24, "steps_per_epoch": 60}
     experiment = long_experiment(tmp_path_factory.mktemp("undisturbed"), train=train)
     ssel("run", experiment, "--out", experiment.parent / "out")
     return experiment, results(experiment.parent / "out").drop(columns="seconds")
 
 
-@pytest.mark.parametrize(
-    "stop",
-    [
-        signal.SIGINT,
-        *(pytest.param(stop, marks=pytest.mark.long) for stop in (signal.SIGTERM, signal.SIGKILL)),
-    ],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_after_an_interruption_the_same_command_gives_the_undisturbed_result(undisturbed, stop, tmp_path):
     experiment, expected = undisturbed
     driver = start_ssel("run", experiment, "--out", tmp_path)
