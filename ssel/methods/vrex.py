@@ -2,12 +2,17 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from ssel.batch import Batch
 from ssel.method import AnnealedPenalty
 from ssel.network import Network, Pass
 
 
 class VREx(AnnealedPenalty):
-    """Penalises the variance of the domains' risks."""
+    """Penalises the variance of the domains' risks.
+
+    As in the authors' code, the whole loss is divided by a weight above 1. DomainBed leaves that out; Adam
+    hardly notices the factor, but SGD diverges without it.
+    """
 
     name = "vrex"
     paper = "Krueger et al., Out-of-Distribution Generalization via Risk Extrapolation, 2021"
@@ -19,3 +24,6 @@ class VREx(AnnealedPenalty):
 
     def penalty(self, p: Pass, network: Network) -> dict[str, Tensor]:
         return {"penalty": self.weight(p.batch) * p.risks().var(correction=0)}
+
+    def scale(self, batch: Batch) -> Tensor:
+        return 1 / self.weight(batch).clamp(min=1)
