@@ -1,25 +1,17 @@
 """The `ssel` command. Each command imports what it needs, so that `--help` answers at once."""
 
 import atexit
-import errno
 import gc
-import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from orchestrator.cli_parts import FAILED, Folder, exit_statuses, open_run
 from orchestrator.console import say
-from orchestrator.storage import Remote, user_location
-from ssel.errors import InputError
-
-if TYPE_CHECKING:
-    from orchestrator.records import RunFolder
-
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+from orchestrator.report import cli as report_cli
+from orchestrator.shipping import cli as shipping_cli
 
 app = typer.Typer(
     help="Leave-one-domain-out grids for image classifiers.",
@@ -29,6 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 data = typer.Typer(help="Check or prepare a dataset.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(report_cli.commands)
+app.add_typer(shipping_cli.commands)
 app.add_typer(data, name="data")
 
 Experiment = Annotated[str, typer.Argument(help="A YAML file, or a preset such as demo or full_grid.")]
@@ -37,7 +31,6 @@ Overrides = Annotated[
 ]
 Address = Annotated[str | None, typer.Option(help="Join this Ray cluster: host:port or auto.")]
 Dataset = Annotated[str, typer.Argument(help="A known name, a path, or an experiment file.")]
-Folder = Annotated[str, typer.Argument(metavar="DIR", help="The --out of a run.")]
 
 
 @app.callback()
@@ -45,25 +38,6 @@ def _collect_garbage_seldom() -> None:
     # Importing PyTorch and Ray makes a million objects, and scanning them again and again takes a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-
-
-@contextmanager
-def _exit_statuses() -> Iterator[None]:
-    # `ray job stop` and schedulers send SIGTERM, which should end a run as cleanly as Ctrl-C does.
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
-    try:
-        yield
-    except InputError as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(BAD_INPUT) from None
-    except OSError as error:
-        typer.echo(f"Error: {getattr(error, 'cause', error)}", err=True)  # Ray wraps a task's error
-        is_bad_path = error.errno in (errno.ENAMETOOLONG, errno.EACCES, errno.ELOOP, errno.EROFS)
-        raise typer.Exit(BAD_INPUT if is_bad_path else FAILED) from None
-    except KeyboardInterrupt:
-        typer.echo("Interrupted. The same command resumes.", err=True)
-        raise typer.Exit(INTERRUPTED) from None
 
 
 @app.command()
@@ -75,7 +49,7 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything and print the plan.")] = False,
 ) -> None:
     """Run an experiment, or resume it."""
-    with _exit_statuses():
+    with exit_statuses():
         from orchestrator import driver
 
         if dry_run:
@@ -87,7 +61,7 @@ def run(
 @app.command()
 def estimate(experiment: Experiment, overrides: Overrides = None, address: Address = None) -> None:
     """Time a few steps for the grid's hours, disk and memory."""
-    with _exit_statuses():
+    with exit_statuses():
         started = time.monotonic()
         from orchestrator.estimate import estimate_experiment
 
@@ -97,12 +71,12 @@ def estimate(experiment: Experiment, overrides: Overrides = None, address: Addre
 @app.command()
 def status(folder: Folder) -> None:
     """Show a run's progress, failures and table so far."""
-    with _exit_statuses():
+    with exit_statuses():
         from orchestrator import claim
         from orchestrator.grid import Grid
         from orchestrator.table import table_lines
 
-        run_folder = _run_folder(folder)
+        run_folder = open_run(folder)
         is_live = claim.is_live(run_folder.path)
         if is_live and not run_folder.record.exists():
             return say("Running: preparing the data.")
@@ -123,11 +97,11 @@ def status(folder: Folder) -> None:
 @app.command()
 def sync(folder: Folder) -> None:
     """Upload a run's records to Weights & Biases."""
-    with _exit_statuses():
+    with exit_statuses():
         from orchestrator.mirror import UploadError, upload
 
         try:
-            upload(_run_folder(folder))
+            upload(open_run(folder))
         except UploadError as error:
             typer.echo(f"Error: {error}", err=True)
             raise typer.Exit(FAILED) from None
@@ -139,7 +113,7 @@ def methods(
     markdown: Annotated[bool, typer.Option("--markdown", help="As the reference page.")] = False,
 ) -> None:
     """List each method with its paper, options, defaults and needs."""
-    with _exit_statuses():
+    with exit_statuses():
         from orchestrator.user_code import allow_imports_from
         from ssel import reference, registry
 
@@ -152,7 +126,7 @@ def methods(
 @data.command("check")
 def check_data(dataset: Dataset, overrides: Overrides = None) -> None:
     """Count images, and find unreadable files, duplicates and gaps."""
-    with _exit_statuses():
+    with exit_statuses():
         from orchestrator.data.commands import check
 
         check(dataset, overrides or [])
@@ -161,15 +135,7 @@ def check_data(dataset: Dataset, overrides: Overrides = None) -> None:
 @data.command("prepare")
 def prepare_data(dataset: Dataset, overrides: Overrides = None, address: Address = None) -> None:
     """Download a known dataset if it is missing, and write the shards."""
-    with _exit_statuses():
+    with exit_statuses():
         from orchestrator.data.commands import prepare
 
         prepare(dataset, overrides or [], address)
-
-
-def _run_folder(text: str) -> "RunFolder":
-    from orchestrator.records import RunFolder
-
-    if isinstance(path := user_location("DIR", text), Remote):
-        path.check_bucket()
-    return RunFolder(path)

@@ -1,0 +1,5 @@
+"""`ssel report` and `ssel dashboard`."""
+
+import typer
+
+commands = typer.Typer(rich_markup_mode=None)

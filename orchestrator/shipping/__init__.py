@@ -1,0 +1,1 @@
+"""A trial's model as one file, and its use."""
