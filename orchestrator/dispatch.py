@@ -34,7 +34,7 @@ class Dispatcher:
             legs = [
                 (-self.fault.novelty(trial) * is_probing, trial.verdict.until_epoch, trial.id, state)
                 for state in wave
-                for trial in state.trials
+                for trial in state.trainings
                 if trial.verdict.until_epoch and trial.id not in self.running
             ]
             if legs:
@@ -56,7 +56,7 @@ class Dispatcher:
         if self._tidy_if_done(state):
             del self.open[state]
         if error is not None:
-            self.fault.add(next(trial for trial in state.trials if trial.id == trial_id), error)
+            self.fault.add(next(trial for trial in state.trainings if trial.id == trial_id), error)
             if any(self._unfinished()) and self.fault.is_shown(self._unfinished()):
                 self.stopped_because = f"Every trial fails the same way: {error}"
 
@@ -79,7 +79,7 @@ class Dispatcher:
         return (
             trial
             for state in self.open
-            for trial in state.trials
+            for trial in state.trainings
             if trial.verdict.status in ("pending", "pruned")
         )
 
@@ -91,7 +91,7 @@ class Dispatcher:
             self.fault.clear()
 
     def _forget_failures(self, state: BracketState) -> None:
-        for trial in [trial for trial in state.trials if trial.record.error is not None]:
+        for trial in [trial for trial in state.trainings if trial.record.error is not None]:
             folder = self.grid.folder.trial(trial.id)
             folder.write(trial.record.model_copy(update={"error": None}))
             folder.traceback.unlink(missing_ok=True)
@@ -101,15 +101,15 @@ class Dispatcher:
         # Pruned checkpoints stay until now, in case the bracket must fall back on them.
         if not state.is_closed or state in self.running.values():
             return False
-        folders = [self.grid.folder.trial(trial.id) for trial in state.trials]
+        folders = [self.grid.folder.trial(trial.id) for trial in state.trainings]
         listings = [children(folder.path) for folder in folders]
-        for trial, folder, files in zip(state.trials, folders, listings, strict=True):
+        for trial, folder, files in zip(state.trainings, folders, listings, strict=True):
             if trial.verdict.selected and not files.keys() & {folder.model.name, folder.keep_model.name}:
                 # It lost in a wider search, and its model went. A selected trial must have one.
-                folder.write(trial.record.model_copy(update={"scores": {}}))
+                folder.write(trial.record.model_copy(update={"scores": {}, "tested_epoch": None}))
                 state.refresh()
                 return self._tidy_if_done(state)
-        for trial, folder, files in zip(state.trials, folders, listings, strict=True):
+        for trial, folder, files in zip(state.trainings, folders, listings, strict=True):
             if folder.checkpoint.name in files and trial.verdict.status != "failed":
                 folder.checkpoint.unlink(missing_ok=True)
             if folder.model.name in files and folder.keep_model.name not in files:

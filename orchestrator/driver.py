@@ -200,7 +200,7 @@ def _train(
     from orchestrator.sweep import sweep
 
     grid, precision = dispatcher.grid, plan.experiment.grid.precision
-    specs = [trials.specs[trial.id] for state in dispatcher.open for trial in state.trials]
+    specs = [trials.specs[trial.id] for state in dispatcher.open for trial in state.trainings]
     write_missing_features([spec for spec in specs if spec.recipe.train.freeze_encoder], placement, precision)
     if node_count() == 1:
         # The workers that decoded the images are still warm, and no trial has to wait for another.

@@ -69,16 +69,25 @@ def estimate_experiment(source: Source, overrides: Overrides, address: str | Non
 def training_seconds(plan: Plan, slots: int, timings: dict[Workload, Timing]) -> float:
     """Short legs fill all slots evenly. The survivors' long legs go in waves, the last perhaps half empty."""
     short_s, short_legs, long_legs = 0.0, 0, []
-    for part, target, row, _ in plan.brackets():
+    for part, fold, row, _ in plan.brackets():
         epoch_s, end_s, leg_s = [], [], []
-        validated = VALIDATION_SHARE * part.source_images(target)
+        validated = VALIDATION_SHARE * part.source_images(fold)
         for candidate in row.candidates:
             timing = timings[workload(candidate.recipe, part.source_count)]
-            steps = part.epoch_steps(candidate.recipe, target)
+            steps = part.epoch_steps(candidate.recipe, fold)
             evaluation_s = timing.evaluation_s / plan.experiment.grid.workers
             epoch_s.append(steps * timing.step_s + validated * evaluation_s + timing.epoch_s)
-            end_s.append((validated + part.size(target)) * evaluation_s)
+            end_s.append((validated + part.size(fold.targets)) * evaluation_s)
             leg_s.append(timing.leg_s)
+        if inner := plan.inner_trainings(part):
+            # Each trains on one source fewer, and scores all of that one after every epoch.
+            left_out_s = part.source_images(fold) / inner * evaluation_s
+            each_s = [
+                epochs * (own * (inner - 1) / inner + left_out_s)
+                for epochs, own in zip(row.epochs, epoch_s, strict=True)
+            ]
+            long_legs += [*each_s * inner, fmean(row.epochs) * fmean(epoch_s) + fmean(end_s)]
+            continue
         last_rung = row.rungs[-1].epoch if row.rungs else 0
         long_epochs = [epochs - last_rung for epochs in sorted(row.epochs)[-row.survivors :]]
         legs = sum([len(row.candidates), *(rung.keep for rung in row.rungs)][:-1])

@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields, is_dataclass, replace
-from functools import cache
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.data.config import DATA_KEYS, DataSettings, parse_data_settings
-from orchestrator.settings import PRESETS, VARYING, Settings, flatten
+from orchestrator.records import Rule
+from orchestrator.search.distributions import KINDS, Distribution, Spread, is_distribution, parse_distribution
+from orchestrator.search.expressions import Expression
+from orchestrator.search.space import SamplingConfig
+from orchestrator.settings import PRESETS, VARYING, Settings, varied
 from orchestrator.storage import Location, as_file, user_location
 from orchestrator.user_code import allow_imports_from
 from ssel.config import TrainConfig
@@ -22,6 +26,7 @@ from ssel.registry import METHODS, parse_methods
 Section = TypeVar("Section")
 
 MOST_SEEDS = 10_000
+LISTS_OF_NAMES = ("sources", "targets", "methods", "sampling.constraints")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,14 +55,19 @@ class GridConfig:
     """The keys that shape the grid and its running, as opposed to one training."""
 
     shard_cache: str | None = None  # None: in the node's cache
+    sources: tuple[str, ...] = ("rest",)
     targets: tuple[str, ...] = ("all",)
     seeds: int | tuple[int, ...] = 3
     methods: tuple[str, ...] = ("ssel",)
+    sampling: SamplingConfig = field(default_factory=SamplingConfig)
+    selection: Rule = "source"
     asha: AshaConfig | bool = True
     workers: int = 1
     gpus: Literal["auto"] | float = "auto"
     cpus: Literal["auto"] | int = "auto"
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    compile: bool = False
+    thumbnails: bool = True
     keep_models: Literal["selected", "all"] = "selected"
     wandb: WandbConfig | bool = True
 
@@ -65,7 +75,7 @@ class GridConfig:
         if isinstance(self.seeds, int):
             require(1 <= self.seeds <= MOST_SEEDS, "seeds", self.seeds, f"from 1 to {MOST_SEEDS}, or a list")
         require(all(0 <= seed < 2**32 for seed in self.seed_list), "seeds", self.seeds, "from 0 to 2**32 - 1")
-        lists = {"targets": self.targets, "methods": self.methods}
+        lists = {"sources": self.sources, "targets": self.targets, "methods": self.methods}
         for name, values in (lists | {"seeds": self.seed_list}).items():
             require(
                 0 < len(values) == len(set(values)), name, list(values), "a list with no repeat, not empty"
@@ -83,6 +93,8 @@ class GridConfig:
 
     @property
     def pruning(self) -> AshaConfig | None:
+        if self.selection != "source":
+            return None
         return AshaConfig() if self.asha is True else self.asha or None
 
     @property
@@ -104,12 +116,40 @@ class Experiment:
     grid: GridConfig
     methods: dict[str, type[Method]]  # the built-in ones, and the plugins that it names
     fixed: dict[str, Any]  # training settings by dotted key
-    search: dict[str, list[Any]]
+    search: dict[str, Any]  # lists and distributions, as written
     compare: dict[str, list[Any]]
 
     @property
     def shard_cache(self) -> Location | None:
         return self._location("shard_cache", self.grid.shard_cache) if self.grid.shard_cache else None
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return _training_defaults(self.methods)
+
+    @cached_property
+    def integer_keys(self) -> set[str]:
+        sections = {"train": TrainConfig} | {name: cls.Config for name, cls in self.methods.items()}
+        options = ((name, option) for name, section in sections.items() for option in fields(section))
+        return {f"{name}.{option.name}" for name, option in options if option.type in (int, int | None)}
+
+    @cached_property
+    def distributions(self) -> dict[str, Distribution]:
+        return {key: self.distribution(key, written) for key, written in self.search.items()}
+
+    @cached_property
+    def constraints(self) -> list[Expression]:
+        return [*map(Expression, self.grid.sampling.constraints)]
+
+    @property
+    def is_random(self) -> bool:
+        config = self.grid.sampling
+        spreads = [own for own in self.distributions.values() if isinstance(own, Spread)]
+        wants_draws = config.samples or config.method_ranges or any(not own.num for own in spreads)
+        return bool(wants_draws) if config.mode == "auto" else config.mode == "random"
+
+    def distribution(self, key: str, written: Any) -> Distribution:
+        return parse_distribution(f"search.{key}", written, is_integer=key in self.integer_keys)
 
     def _location(self, key: str, text: str) -> Location:
         folders = self.settings.folders
@@ -125,7 +165,7 @@ class Experiment:
         """Every key with its value, defaults included."""
         data = {"datasets": [own.plain() for own in self.data.datasets], "data_root": str(self.data.root)}
         varying = {"search": self.search, "compare": self.compare}
-        return data | asdict(self.grid) | _nest(_training_defaults(self.methods) | self.fixed) | varying
+        return data | asdict(self.grid) | _nest(self.defaults | self.fixed) | varying
 
     def recipe(self, method: str, changes: Mapping[str, Any]) -> Recipe:
         nested = _nest(self.fixed | dict(changes))
@@ -141,11 +181,6 @@ class Experiment:
         return Recipe(method=method, options=options, train=train, **encoder)
 
 
-def varied(choice: Mapping[str, Any]) -> dict[str, Any]:
-    """By dotted key. A value of a whole section, such as `ssel`, sets several keys together."""
-    return {key: value for key, value in flatten(choice).items() if value != {}}
-
-
 def parse_experiment(settings: Settings) -> Experiment:
     allow_imports_from({Path.cwd(), *settings.folders.values()} - {PRESETS})
     named = _as_names("methods", settings.values.get("methods", []))
@@ -155,16 +190,16 @@ def parse_experiment(settings: Settings) -> Experiment:
             raise InputError(f"Two methods are called {cls.name}. Rename one.")
     training_keys = list(_training_defaults(methods))
     grid_keys = [*_defaults(GridConfig), *_defaults(AshaConfig, "asha."), *_defaults(WandbConfig, "wandb.")]
-    sections = {key.rpartition(".")[0] for key in training_keys} - {""} | {*VARYING, *methods}
+    sections = {key.rpartition(".")[0] for key in training_keys} - {""} | {*VARYING, *methods, "sampling"}
 
     grid, fixed = {}, {}
-    varying: dict[str, dict[str, list[Any]]] = {name: {} for name in VARYING}
+    varying: dict[str, dict[str, Any]] = {name: {} for name in VARYING}
     for key, value in settings.values.items():
         section, _, rest = key.partition(".")
         if key in DATA_KEYS:
             continue
         if key in grid_keys:
-            grid[key] = _as_names(key, value) if key in ("targets", "methods") else value
+            grid[key] = _as_names(key, value) if key in LISTS_OF_NAMES else value
         elif key in training_keys:
             fixed[key] = value
         elif key in sections:
@@ -177,11 +212,14 @@ def parse_experiment(settings: Settings) -> Experiment:
                 rest,
                 "over encoder, train or a method's options",
             )
-            require(isinstance(value, list | tuple) and len(value) > 0, key, value, "a list of values")
-            for name in (name for own in value for name in varied({rest: own})):
+            is_drawn = section == "search" and is_distribution(value)
+            if section == "search" and rest.rpartition(".")[0] in training_keys:
+                raise unknown(f"distribution of {rest.rpartition('.')[0]}", rest.rpartition(".")[2], KINDS)
+            require(is_drawn or (isinstance(value, list | tuple) and value), key, value, "a list of values")
+            for name in [rest] if is_drawn else (name for own in value for name in varied({rest: own})):
                 if name not in training_keys:
                     raise unknown(f"key in {section}", name, training_keys)
-            varying[section][rest] = list(value)
+            varying[section][rest] = dict(value) if is_drawn else list(value)
         elif same_name := [known for known in training_keys + grid_keys if known.endswith(f".{key}")]:
             raise InputError(f"Unknown key {key!r}. Did you mean {same_name[0]!r}?")
         else:
@@ -189,7 +227,7 @@ def parse_experiment(settings: Settings) -> Experiment:
 
     if both := varying["search"].keys() & varying["compare"].keys():
         raise InputError(f"{min(both)} is in both search and compare. Keep one.")
-    return Experiment(
+    experiment = Experiment(
         settings,
         parse_data_settings(settings),
         _parse(GridConfig, _nest(grid), ""),
@@ -197,6 +235,10 @@ def parse_experiment(settings: Settings) -> Experiment:
         fixed,
         **varying,
     )
+    for own in [*experiment.distributions.values(), *experiment.constraints]:
+        if isinstance(own, Expression) and (strangers := own.names - {*training_keys}):
+            raise unknown("key in an expression", min(strangers), training_keys)
+    return experiment
 
 
 def _training_defaults(methods: Mapping[str, type[Method]]) -> dict[str, Any]:

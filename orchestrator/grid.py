@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import get_args
 
-from orchestrator.asha import Standing, Status, Verdict, decide, epochs_left
+from orchestrator.asha import Status, Verdict
 from orchestrator.records import Bracket, PlannedTrial, RunFolder, RunRecord, TrialRecord
+from orchestrator.selection import select
 from orchestrator.storage import each
 
 
@@ -18,6 +19,11 @@ class TrialState:
     planned: PlannedTrial
     record: TrialRecord
     verdict: Verdict
+    inner: tuple["TrialState", ...] = ()
+
+    @property
+    def error(self) -> str | None:
+        return next(filter(None, (own.record.error for own in (self, *self.inner))), None)
 
     @property
     def id(self) -> str:
@@ -41,26 +47,22 @@ class BracketState:
     def refresh(self) -> None:
         bracket = self.bracket
         records = [self.folder.trial(planned.id).read() for planned in bracket.trials]
-        standings = [
-            Standing(
-                record.val_curve,
-                planned.epochs,
-                bool(record.scores),
-                record.error is not None,
-                planned.warm_epochs,
-                record.val_acc,
+        inner = [[self.folder.trial(own).read() for own in planned.inner] for planned in bracket.trials]
+        decision = select(bracket, records, inner)
+        self.trials: list[TrialState] = []
+        self.trainings: list[TrialState] = []  # with the inner ones
+        for planned, record, verdict, own, verdicts in zip(
+            bracket.trials, records, decision.verdicts, inner, decision.inner_verdicts, strict=True
+        ):
+            steps = tuple(
+                TrialState(bracket, planned.model_copy(update={"id": name}), inner_record, inner_verdict)
+                for name, inner_record, inner_verdict in zip(planned.inner, own, verdicts, strict=True)
             )
-            for planned, record in zip(bracket.trials, records, strict=True)
-        ]
-        verdicts = decide(bracket.rungs, standings)
-        self.trials = [
-            TrialState(bracket, *own) for own in zip(bracket.trials, records, verdicts, strict=True)
-        ]
-        self.is_closed = all(verdict.status != "pending" for verdict in verdicts)
-        self.images_done = bracket.epoch_images * sum(len(record.val_curve) for record in records)
-        self.images_left = (
-            0 if self.is_closed else bracket.epoch_images * epochs_left(bracket.rungs, standings)
-        )
+            self.trials.append(TrialState(bracket, planned, record, verdict, steps))
+            self.trainings += [*steps, self.trials[-1]]
+        self.is_closed = all(trial.verdict.status != "pending" for trial in self.trainings)
+        self.images_done = bracket.epoch_images * sum(len(own.record.val_curve) for own in self.trainings)
+        self.images_left = 0 if self.is_closed else bracket.epoch_images * decision.epochs_left
 
 
 class Grid:

@@ -27,6 +27,7 @@ from ssel.domain import Domain
 from ssel.files import UNFINISHED, write_whole
 from ssel.hardware import Hardware
 from ssel.loop import Fit, fit
+from ssel.splitting import split
 from ssel.store import Store
 from ssel.training import readout_column
 
@@ -63,6 +64,9 @@ def run_leg(leg: Leg) -> None:
     record.runtime["places"] = _places()
     started = time.monotonic() - (record.seconds if folder.checkpoint.exists() else 0)
 
+    # The other rules prune nothing, and their one leg ends at the epoch that they test.
+    tested_epoch = None if spec.selection == "source" else leg.until_epoch
+
     def write(progress: Progress) -> None:
         if is_writer:
             leg.claim.check()
@@ -70,6 +74,8 @@ def run_leg(leg: Leg) -> None:
             if progress.trace:
                 write_rows(folder.trace, progress.trace)
             record.val_curve = [row["val_acc"] for row in progress.history]
+            if (column := "left_out_score" if spec.left_out else spec.recipe.train.score_column) != "val_acc":
+                record.other_curve = [row[column] for row in progress.history]
             record.images, record.train_seconds = progress.images, progress.train_seconds
             record.seconds = time.monotonic() - started
             folder.write(record)
@@ -82,6 +88,9 @@ def run_leg(leg: Leg) -> None:
             hardware=hardware,
             checkpoint=folder.checkpoint,
             until_epoch=leg.until_epoch,
+            unlabelled=_unlabelled(spec),
+            left_out=next((_open(spec, own.as_source()) for own in spec.left_out.values()), None),
+            tested_epoch=tested_epoch,
             on_start=lambda: record.runtime.update(first_step_at=time.time()),
             on_epoch=write,
         )
@@ -98,11 +107,11 @@ def run_leg(leg: Leg) -> None:
             folder.checkpoint.unlink(missing_ok=True)
         workers.wait_for_all()
         result = train()
-    if len(result.history) == spec.recipe.train.epochs:
+    if len(result.history) == (tested_epoch or spec.recipe.train.epochs) and not spec.left_out:
         _finish(spec, result, record, folder, leg.claim)
     # Also when nothing was trained: a crash may have come between a checkpoint and its record.
     write(result.progress)
-    if is_writer and record.scores:
+    if is_writer and (record.is_finished or spec.left_out):
         folder.checkpoint.unlink(missing_ok=True)
 
 
@@ -124,9 +133,19 @@ def _places() -> list[dict[str, Any]]:
     return workers.gather({"node": ray.get_runtime_context().get_node_id()[:8], "gpus": ray.get_gpu_ids()})
 
 
+def _store(spec: TrialSpec, domain: PreparedDomain) -> Store:
+    return open_features(spec, domain) if spec.recipe.train.freeze_encoder else open_store(domain)
+
+
 def _open(spec: TrialSpec, domain: PreparedDomain) -> Domain:
-    store = open_features(spec, domain) if spec.recipe.train.freeze_encoder else open_store(domain)
-    return labelled(spec, domain, store)
+    return labelled(spec, domain, _store(spec, domain))
+
+
+def _unlabelled(spec: TrialSpec) -> Domain | None:
+    if not spec.recipe.adapts:
+        return None
+    (target,) = (own.as_target() for own in spec.targets.values())
+    return Domain(_store(spec, target), target.rows, np.zeros(len(target.rows), int), target.keys)
 
 
 def labelled(spec: TrialSpec, domain: PreparedDomain, store: Store) -> Domain:
@@ -134,10 +153,13 @@ def labelled(spec: TrialSpec, domain: PreparedDomain, store: Store) -> Domain:
 
 
 def _finish(spec: TrialSpec, result: Fit, record: TrialRecord, folder: TrialFolder, claim: Claim) -> None:
-    """The only place where the held-out domain is opened."""
-    held_out = _open(spec, spec.domains[spec.target].as_target())
+    """The only place where a held-out domain's labels are opened."""
+    held_out = {name: _open(spec, domain.as_target()) for name, domain in spec.targets.items()}
+    if spec.selection == "oracle":
+        held_out, peeked = split(held_out, spec.seed)
+        record.oracle_score = result.evaluate(next(iter(peeked.values()))).score(spec.recipe.train.select_by)
     domains = {f"val/{name}": domain for name, domain in result.validation.items()}
-    domains[test := f"test/{spec.target}"] = held_out
+    domains |= {f"test/{name}": domain for name, domain in held_out.items()}
     evaluations = {name: result.evaluate(domain, FEATURE_SAMPLE) for name, domain in domains.items()}
 
     if workers.rank() == 0:
@@ -148,18 +170,25 @@ def _finish(spec: TrialSpec, result: Fit, record: TrialRecord, folder: TrialFold
         claim.check()
         _save(folder.outputs, outputs, spec)
         _save(folder.model, result.network.state_dict(), spec)
-    unseen = int((held_out.labels < 0).sum())
     record.scores = {
-        spec.target: Score(test_acc=evaluations[test].accuracy, n_test=len(held_out), n_unseen_class=unseen)
+        name: Score(
+            test_acc=evaluations[f"test/{name}"].accuracy,
+            n_test=len(own),
+            n_unseen_class=int((own.labels < 0).sum()),
+        )
+        for name, own in held_out.items()
     }
     record.tested_epoch = result.progress.best_epoch
     sizes = [
         np.bincount(own.labels, minlength=len(spec.classes)) / len(own) for own in result.validation.values()
     ]
     record.chance = float(np.mean(sizes, axis=0).max())
-    for name, evaluation in result.evaluate_readouts(held_out).items():
-        val_acc = result.history[result.progress.readout_epochs[name] - 1][readout_column(name)]
-        record.readouts[name] = Readout(val_acc=val_acc, test_acc={spec.target: evaluation.accuracy})
+    read_out = {target: result.evaluate_readouts(domain) for target, domain in held_out.items()}
+    for name, epoch in result.progress.readout_epochs.items():
+        test_acc = {target: own[name].accuracy for target, own in read_out.items()}
+        record.readouts[name] = Readout(
+            val_acc=result.history[epoch - 1][readout_column(name)], test_acc=test_acc
+        )
 
 
 def _save(path: Location, tensors: dict[str, Tensor], spec: TrialSpec) -> None:

@@ -32,6 +32,7 @@ class Placement:
     threads: int  # per worker
     gpus: float  # per worker
     slots: int  # trials at once
+    compiles: bool = False
 
     @property
     def uses_cuda(self) -> bool:
@@ -45,7 +46,7 @@ class Placement:
             raise InputError(
                 "A node declares a GPU that PyTorch cannot use. Check its driver, or set gpus=0."
             )
-        return Hardware.detect("cuda" if self.uses_cuda else "cpu", precision)
+        return Hardware.detect("cuda" if self.uses_cuda else "cpu", precision, compiles=self.compiles)
 
     def __str__(self) -> str:
         device = f"{self.threads} CPU thread{'s' * (self.threads > 1)}" + f" and {self.gpus:g} GPU" * bool(
@@ -73,7 +74,7 @@ def place(
             elif node.memory:
                 room = min(room, max(int(node.memory // bytes_each()), grid.workers))
             fitting += node.count * room
-        return Placement(grid.workers, threads, gpus, fitting // grid.workers)
+        return Placement(grid.workers, threads, gpus, fitting // grid.workers, grid.compile)
 
     def duration(option: Placement) -> float:
         speed_up = 1 if gpus else 1 / (SERIAL_SHARE + (1 - SERIAL_SHARE) / option.threads)
@@ -101,10 +102,11 @@ def place_plan(plan: Plan, gpus: float | None = None) -> Placement:
 
 
 def worker_bytes(plan: Plan) -> int:
-    workers, workloads = plan.experiment.grid.workers, plan.workloads().values()
+    # Of workloads that differ in batch size alone, the largest comes last and stays.
+    by_size = sorted(plan.workloads().items(), key=lambda item: item[0].images)
+    largest = {key._replace(images=0): (recipe, key.images) for key, (recipe, _) in by_size}
     return max(
-        host_bytes(recipe, recipe.train.step_images(part.source_count) // workers)
-        for recipe, part in workloads
+        host_bytes(recipe, images // plan.experiment.grid.workers) for recipe, images in largest.values()
     )
 
 

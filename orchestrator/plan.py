@@ -1,25 +1,25 @@
-"""Expands an experiment into table rows and their candidates. Every refusal happens here, before Ray."""
+"""Sets an experiment's rows against its datasets, folds and seeds. Every refusal happens here, before Ray."""
 
-import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from orchestrator.asha import Rung, ladder, planned_epochs
+from orchestrator.asha import planned_epochs
+from orchestrator.candidates import Candidate, Row, Rows, distinct, rows_of
 from orchestrator.data.datasets import (
     Dataset,
     download_missing,
     find_datasets,
-    held_out_domains,
     require_obtainable,
 )
 from orchestrator.data.manifest import for_training
-from orchestrator.experiment import Experiment, varied
+from orchestrator.experiment import Experiment, GridConfig
+from orchestrator.folds import Fold, find_folds
 from orchestrator.storage import Location, node_cache, require_folder
 from orchestrator.user_code import send_by_value
 from ssel.domain import VALIDATION_SHARE
@@ -28,7 +28,6 @@ from ssel.encoders import EncoderChoice, weights_identity
 from ssel.errors import InputError
 from ssel.memory import method_size
 from ssel.recipe import Recipe
-from ssel.registry import find_method, parse_methods
 
 if TYPE_CHECKING:
     from orchestrator.data.prepare import Decode, Prepared
@@ -50,59 +49,31 @@ def workload(recipe: Recipe, sources: int) -> Workload:
     return Workload(recipe.encoder_choice, train.freeze_encoder, train.step_images(sources), recipe.method)
 
 
-@dataclass(frozen=True)
-class Candidate:
-    params: dict[str, Any]  # its values from search and compare
-    recipe: Recipe
-
-    @property
-    def warm_epochs(self) -> int:
-        return math.floor(self.recipe.warm_up * self.recipe.train.epochs + 1e-9)
-
-
-Rows = list[tuple[str, list[Candidate]]]  # by label
-
-
-@dataclass(frozen=True)
-class Row:
-    label: str
-    candidates: list[Candidate]  # ties go to the earlier one; the order in the file plays no part
-    rungs: list[Rung]
-
-    @property
-    def epochs(self) -> list[int]:
-        return [candidate.recipe.train.epochs for candidate in self.candidates]
-
-    @property
-    def survivors(self) -> int:
-        return self.rungs[-1].keep if self.rungs else len(self.candidates)
-
-
 @dataclass(frozen=True, eq=False)
 class DatasetPlan:
     dataset: Dataset
-    targets: list[str]
+    folds: list[Fold]
     rows: list[Row]
 
     @property
     def source_count(self) -> int:
-        return len(self.dataset.domains) - 1
+        return len(self.folds[0].sources)
 
-    def size(self, domain: str) -> int:
-        return len(self.dataset.manifest.domains[domain])
+    def size(self, domains: Iterable[str]) -> int:
+        return sum(len(self.dataset.manifest.domains[domain]) for domain in domains)
 
-    def source_images(self, target: str) -> int:
-        return sum(size for domain, size in self._source_sizes.items() if domain != target)
+    def source_images(self, fold: Fold) -> int:
+        return sum(self._source_sizes[domain] for domain in fold.sources)
 
     @cached_property
     def _source_sizes(self) -> dict[str, int]:
         domains = self.dataset.manifest.domains
         return {name: sum(for_training(image.splits) for image in images) for name, images in domains.items()}
 
-    def epoch_steps(self, recipe: Recipe, target: str) -> int:
+    def epoch_steps(self, recipe: Recipe, fold: Fold) -> int:
         """To within the rounding of the split."""
         return recipe.train.epoch_steps(
-            round((1 - VALIDATION_SHARE) * self.source_images(target)), self.source_count
+            round((1 - VALIDATION_SHARE) * self.source_images(fold)), self.source_count
         )
 
     @property
@@ -123,7 +94,7 @@ class Plan:
     @property
     def long_trials(self) -> int:
         """How many trials run to the end."""
-        return sum(row.survivors for _, _, row, _ in self.brackets())
+        return sum(row.survivors * (self.inner_trainings(part) or 1) for part, _, row, _ in self.brackets())
 
     @property
     def trials(self) -> int:
@@ -163,28 +134,39 @@ class Plan:
             key: sorted(group, key=lambda member: method_size(member[0])) for key, group in groups.items()
         }
 
-    def brackets(self) -> Iterator[tuple[DatasetPlan, str, Row, int]]:
+    def brackets(self) -> Iterator[tuple[DatasetPlan, Fold, Row, int]]:
         """Seed by seed, so that a whole table exists early and later seeds only sharpen it."""
-        for seed, part in product(self.experiment.grid.seed_list, self.datasets):
-            for target, row in product(part.targets, part.rows):
-                yield part, target, row, seed
+        grid = self.experiment.grid
+        for seed, part in product(grid.seed_list, self.datasets):
+            for fold, row in product(part.folds, part.rows):
+                # Each target must have a choice of its own under the oracle.
+                for own in fold.one_by_one() if row.adapts or grid.selection == "oracle" else [fold]:
+                    yield part, own, row, seed
+
+    def inner_trainings(self, part: DatasetPlan) -> int:
+        """For each candidate."""
+        return part.source_count * (self.experiment.grid.selection == "leave_one_out")
 
     def describe(self) -> list[str]:
         seeds = self.experiment.grid.seed_list
         lines = [f"seeds: {', '.join(map(str, seeds))}"]
         for part in self.datasets:
             size = f"{len(part.dataset.manifest.paths):,} images" if part.dataset.found else "not on disk yet"
-            lines.append(f"{part.dataset.name} ({size}): holds out {', '.join(part.targets)}")
+            held_out = ", ".join(fold.label for fold in part.folds) or "nothing"
+            lines.append(f"{part.dataset.name} ({size}): holds out {held_out}")
         lines += self.data_notes()
         for row in self.datasets[0].rows:
             cuts = "".join(f", best {rung.keep} after epoch {rung.epoch}" for rung in row.rungs)
-            lines.append(
-                f"{row.label}: {len(row.candidates)} candidate{'s' * (len(row.candidates) > 1)}{cuts}"
-            )
-        rows = [row for _, _, row, _ in self.brackets()]
-        unpruned = sum(sum(row.epochs) for row in rows)
-        pruned = sum(planned_epochs(row.rungs, row.epochs) for row in rows)
-        lines.append(f"{len(rows)} brackets, {pruned:,} epochs ({unpruned:,} without pruning)")
+            label, count = row.label + " (adaptation)" * row.adapts, len(row.candidates)
+            lines.append(f"{label}: {count} candidate{'s' * (count > 1)}{cuts}")
+        rows = [(row, self.inner_trainings(part)) for part, _, row, _ in self.brackets()]
+        if inner := sum(count * len(row.candidates) for row, count in rows):
+            epochs = sum(count * sum(row.epochs) + max(row.epochs) for row, count in rows)
+            lines.append(f"{len(rows)} brackets, up to {epochs:,} epochs in {inner + len(rows):,} trainings")
+        else:
+            unpruned = sum(sum(row.epochs) for row, _ in rows)
+            pruned = sum(planned_epochs(row.rungs, row.epochs) for row, _ in rows)
+            lines.append(f"{len(rows)} brackets, {pruned:,} epochs ({unpruned:,} without pruning)")
         return [*lines, f"{self.trials} trials"]
 
     def data_notes(self) -> list[str]:
@@ -197,16 +179,14 @@ class Draft:
 
     experiment: Experiment
     datasets: list[Dataset]
-    targets: dict[str, list[str]]  # by dataset
+    folds: dict[str, list[Fold]]  # by dataset
     rows: dict[str, Rows]  # by dataset
     shard_cache: Location
 
     @property
     def trials(self) -> int:
-        """At most."""
-        each_seed = (
-            len(self.targets[name]) * len(own) for name, rows in self.rows.items() for _, own in rows
-        )
+        """Roughly."""
+        each_seed = (len(self.folds[name]) * len(own) for name, rows in self.rows.items() for _, own in rows)
         return len(self.experiment.grid.seed_list) * sum(each_seed)
 
     @property
@@ -219,8 +199,8 @@ class Draft:
         parts = [
             DatasetPlan(
                 own,
-                self.targets[own.name],
-                _distinct(self.experiment, self.rows[own.name], len(own.domains) - 1),
+                self.folds[own.name],
+                distinct(self.experiment, self.rows[own.name], len(self.folds[own.name][0].sources)),
             )
             for own in self.datasets
         ]
@@ -236,14 +216,13 @@ def make_plan(experiment: Experiment, *, need_data: bool) -> Plan:
 
 def draft_plan(experiment: Experiment, default_cache: Location | None = None, *, need_data: bool) -> Draft:
     grid, data = experiment.grid, experiment.data
-    variants = math.prod(map(len, (experiment.search | experiment.compare).values()))
-    if (at_least := variants * len(grid.seed_list)) > MOST_TRIALS:
-        raise InputError(f"search, compare and seeds give {at_least:,} trials; the limit is {MOST_TRIALS:,}.")
-
-    def rows_of(own: Experiment) -> Rows:
-        return [row for method in grid.methods for row in _rows(own, method)]
+    listed = [own for own in (experiment.search | experiment.compare).values() if isinstance(own, list)]
+    variants = math.prod(map(len, experiment.compare.values() if experiment.is_random else listed))
+    variants *= (grid.sampling.samples or 1) if experiment.is_random else 1
+    _limit_trials(variants * len(grid.seed_list))
 
     usual_rows, rows = rows_of(experiment), {}
+    _limit_trials(sum(len(own) for _, own in usual_rows) * len(grid.seed_list))
     shard_cache = experiment.shard_cache or default_cache or node_cache() / "shards"
     require_folder("shard_cache", shard_cache)
     datasets = find_datasets(data.datasets, data.root)
@@ -252,55 +231,34 @@ def draft_plan(experiment: Experiment, default_cache: Location | None = None, *,
     for dataset in datasets:
         defaults = dataset.benchmark and dataset.benchmark.defaults
         rows[dataset.name] = rows_of(experiment.with_defaults(defaults)) if defaults else usual_rows
-    draft = Draft(experiment, datasets, held_out_domains(grid.targets, datasets), rows, shard_cache)
+    draft = Draft(experiment, datasets, find_folds(grid.sources, grid.targets, datasets), rows, shard_cache)
     for encoder in draft.encoders:
         check_spelling(encoder)
-    for dataset, (_, candidates) in product(datasets, usual_rows):
-        for candidate in candidates:
-            candidate.recipe.check(len(dataset.domains) - 1, grid.workers)
+    for (fold, *_), (label, candidates) in product(draft.folds.values(), usual_rows):
+        _check_row(label, candidates, fold, grid)
     return draft
 
 
-def _rows(experiment: Experiment, method: str) -> Iterator[tuple[str, list[Candidate]]]:
-    paths = [part.strip() for part in method.split("+")]
-    others = experiment.methods.keys() - {cls.name for cls, _ in parse_methods(method)}
-
-    def combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
-        own = {key: values for key, values in axes.items() if key.partition(".")[0] not in others}
-        return [varied(dict(zip(own, values, strict=True))) for values in product(*own.values())]
-
-    for compared in combinations(experiment.compare):
-        shown = ", ".join(f"{key}={_plain(value)}" for key, value in compared.items())
-        params = [compared | searched for searched in combinations(experiment.search)]
-        params.sort(key=lambda values: json.dumps(values, sort_keys=True, default=str))
-        candidates = [Candidate(values, experiment.recipe("+".join(paths), values)) for values in params]
-        yield (
-            "+".join(find_method(path).cls.name for path in paths) + (f" ({shown})" if shown else ""),
-            candidates,
-        )
+def _limit_trials(at_least: int) -> None:
+    if at_least > MOST_TRIALS:
+        raise InputError(f"search, compare and seeds give {at_least:,} trials; the limit is {MOST_TRIALS:,}.")
 
 
-def _distinct(experiment: Experiment, rows: Rows, sources: int) -> list[Row]:
-    """Candidates of a row that would train alike become one."""
-    owners: dict[str, int] = {}
-    distinct = []
-    for number, (label, candidates) in enumerate(rows):
-        own: dict[str, Candidate] = {}
-        for candidate in candidates:
-            settings = json.dumps(candidate.recipe.settings(sources), sort_keys=True)
-            if owners.setdefault(settings, number) != number:
-                raise InputError(
-                    f"The rows {rows[owners[settings]][0]} and {label} would train alike. Drop one."
-                )
-            own.setdefault(settings, candidate)
-        rungs = []
-        if asha := experiment.grid.pruning:
-            epochs = min(candidate.recipe.train.epochs for candidate in own.values())
-            grace = max(asha.grace_epochs or epochs // 10, *(c.warm_epochs + 1 for c in own.values()))
-            rungs = ladder(len(own), epochs, grace, asha.reduction_factor)
-        distinct.append(Row(label, list(own.values()), rungs))
-    return distinct
-
-
-def _plain(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str).replace('"', "")
+def _check_row(label: str, candidates: list[Candidate], fold: Fold, grid: GridConfig) -> None:
+    adapts, leaves_out = candidates[0].recipe.adapts, grid.selection == "leave_one_out"
+    if not fold.targets and (adapts or grid.selection == "oracle"):
+        raise InputError(f"{label if adapts else 'selection: oracle'} needs a target, but targets is none.")
+    if leaves_out and len(fold.sources) < 2:
+        raise InputError("selection: leave_one_out needs at least 2 source domains.")
+    for candidate in candidates:
+        candidate.recipe.check(len(fold.sources), grid.workers)
+        if grid.selection != "source" and any(
+            getattr(own, "readouts", ()) for _, own in candidate.recipe.method_configs()
+        ):
+            raise InputError(
+                f"The read-outs of {label} pick their own epochs, so they need selection: source."
+            )
+        try:
+            candidate.recipe.check(len(fold.sources) - leaves_out, grid.workers)
+        except InputError as error:
+            raise InputError(f"selection: leave_one_out also trains with one source fewer. {error}") from None

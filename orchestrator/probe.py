@@ -109,5 +109,5 @@ def _data_bytes(plan: Plan) -> list[int]:
     for part in plan.datasets:
         for frozen, side in {(recipe.train.freeze_encoder, recipe.kept_side) for recipe in part.recipes}:
             each = FEATURE_BYTES if frozen else take_sample(part, side).image_bytes
-            sizes += [int(each * part.source_images(target)) for target in part.targets]
+            sizes += [int(each * part.source_images(fold)) for fold in part.folds]
     return sizes

@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -21,6 +21,9 @@ MEAN = "mean"  # the target that stands for the average over held-out domains
 Name = Annotated[str, Field(pattern=r"^[\w-]+$")]  # becomes part of a path, so it must not leave the folder
 
 
+Rule = Literal["source", "leave_one_out", "oracle"]
+
+
 class Stored(BaseModel):
     format: int = FORMAT
 
@@ -30,17 +33,31 @@ class PlannedTrial(BaseModel):
     params: dict[str, Any]
     epochs: int
     warm_epochs: int = 0
+    tests_last_epoch: bool = False
+    inner: list[Name] = []  # under leave-one-out selection, a training without each source
 
 
 class Bracket(BaseModel):
     dataset: str
     sources: list[str]
-    target: str
+    target: str  # a label, unless it is the only target
     method: str  # the table row
     seed: int
     rungs: list[Rung]
     trials: list[PlannedTrial]
     epoch_images: int  # weighs this bracket's epochs in the time left
+    targets: list[str] | None = None  # None: `target` alone
+    names_source: bool = False
+    shared: dict[str, int] = {}  # by target: its images that these sources hold too
+    adaptation: bool = False
+    selection: Rule = "source"
+
+    @property
+    def scored_on(self) -> list[str]:
+        return [self.target] if self.targets is None else self.targets
+
+    def column(self, target: str) -> str:
+        return f"{self.sources[0]} → {target}" if self.names_source else target
 
 
 class DomainRecord(BaseModel):
@@ -83,7 +100,9 @@ class Readout(BaseModel):
 class TrialRecord(Stored):
     settings: dict[str, Any] = {}  # what the trial's id is the hash of
     runtime: dict[str, Any] = {}  # device, precision, threads, workers, versions
-    val_curve: list[float] = []
+    val_curve: list[float] = []  # each epoch's val_acc
+    other_curve: list[float] = []  # what selection reads, if that is not val_acc
+    oracle_score: float | None = None
     seconds: float = 0
     train_seconds: list[float] = []  # of each epoch's steps alone
     images: int = 0
@@ -94,16 +113,31 @@ class TrialRecord(Stored):
     error: str | None = None
 
     @property
+    def is_finished(self) -> bool:
+        """A training on all domains has no scores."""
+        return bool(self.scores) or self.tested_epoch is not None
+
+    @property
+    def score_curve(self) -> list[float]:
+        return self.other_curve or self.val_curve
+
+    @property
+    def score(self) -> float | None:
+        return self._at_tested_epoch(self.score_curve)
+
+    @property
     def val_acc(self) -> float | None:
+        return self._at_tested_epoch(self.val_curve)
+
+    def _at_tested_epoch(self, curve: list[float]) -> float | None:
         """Of the weights that were tested, or would be so far."""
-        is_tested = self.scores and self.tested_epoch
-        return (
-            self.val_curve[(self.tested_epoch or 0) - 1] if is_tested else max(self.val_curve, default=None)
-        )
+        if not (scores := self.score_curve):
+            return None
+        return curve[self.tested_epoch - 1 if self.tested_epoch else scores.index(max(scores))]
 
     @property
     def is_at_chance(self) -> bool:
-        if not self.scores or self.chance is None:
+        if not self.is_finished or self.chance is None:
             return False
         return (self.val_acc or 0) - self.chance <= NEAR_CHANCE * (1 - self.chance)
 
@@ -131,9 +165,9 @@ def read_record(path: Location, kind: type[Record]) -> Record:
         raise InputError(f"{path} is damaged or is not a record of ssel. Move it away to go on.") from error
 
 
-def write_rows(path: Location, rows: Sequence[Mapping[str, Any]]) -> None:
+def write_rows(path: Location, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer = csv.DictWriter(text, columns or list(rows[0]), lineterminator="\n")
     writer.writeheader()
     writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
     write_text(path, text.getvalue())

@@ -4,33 +4,58 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 from statistics import fmean, stdev
 from typing import Any
 
 from orchestrator.data.summary import differences
 from orchestrator.grid import Grid, TrialState
 from orchestrator.records import MEAN, write_rows
+from orchestrator.selection import RULE_NAMES, best_inner_epoch
+
+SUMMARY_COLUMNS = (
+    "dataset",
+    "target",
+    "method",
+    "mean",
+    "stderr",
+    "n",
+    "benchmark",
+    "adaptation",
+    "selection",
+)
 
 
 def result_rows(grid: Grid) -> list[dict[str, Any]]:
-    return [row for trial in grid.trials() for row in _with_readouts(_result(grid, trial), trial)]
+    return [
+        row
+        for trial in grid.trials()
+        for target in trial.bracket.scored_on or [""]
+        for row in _with_readouts(_result(grid, trial, target), trial)
+    ]
+
+
+def selection_note(grid: Grid) -> str:
+    metric = grid.run.experiment.get("train", {}).get("select_by", "accuracy")
+    by = f", by {metric.replace('_', ' ')}" * (metric != "accuracy")
+    return f"Selected on {RULE_NAMES[grid.run.brackets[0].selection]}{by}."
 
 
 def _with_readouts(row: dict[str, Any], trial: TrialState) -> Iterator[dict[str, Any]]:
     yield row
-    for name, own in trial.record.readouts.items() if trial.record.scores else ():
-        scores = {"val_acc": own.val_acc, "test_acc": own.test_acc[trial.bracket.target]}
+    for name, own in trial.record.readouts.items() if trial.record.is_finished else ():
+        scores = {"val_acc": own.val_acc, "test_acc": own.test_acc.get(row["target"])}
         yield row | scores | {"method": f"{row['method']} [vote {name}]"}
 
 
-def _result(grid: Grid, trial: TrialState) -> dict[str, Any]:
+def _result(grid: Grid, trial: TrialState, target: str) -> dict[str, Any]:
     bracket, record = trial.bracket, trial.record
-    score = record.scores.get(bracket.target)
+    score, domains = record.scores.get(target), grid.run.datasets[bracket.dataset]
     return {
         "trial": trial.id,
         "dataset": bracket.dataset,
         "sources": "+".join(bracket.sources),
-        "target": bracket.target,
+        "target": target,
         "method": bracket.method,
         "seed": bracket.seed,
         "params": json.dumps(trial.planned.params, sort_keys=True),
@@ -42,11 +67,22 @@ def _result(grid: Grid, trial: TrialState) -> dict[str, Any]:
         "n_test": score.n_test if score else None,
         "seconds": round(record.seconds, 2),
         "n_unseen_class": score.n_unseen_class if score else None,
-        "n_shared": grid.run.datasets[bracket.dataset][bracket.target].shared,
-        "n_unreadable": sum(len(domain.unreadable) for domain in grid.run.datasets[bracket.dataset].values()),
-        "error": record.error,
+        "n_shared": bracket.shared.get(target, domains[target].shared) if target else None,
+        "n_unreadable": sum(len(domain.unreadable) for domain in domains.values()),
+        "error": trial.error,
         "at_chance": record.is_at_chance,
+        "column": bracket.column(target),
+        "adaptation": bracket.adaptation,
+        "selection": bracket.selection,
+        "selection_score": _selection_score(trial),
     }
+
+
+def _selection_score(trial: TrialState) -> float | None:
+    if trial.inner:
+        is_known = all(own.verdict.status == "finished" for own in trial.inner)
+        return best_inner_epoch(trial.planned, [own.record for own in trial.inner])[0] if is_known else None
+    return trial.record.oracle_score if trial.bracket.selection == "oracle" else trial.record.score
 
 
 def _benchmark_status(grid: Grid, dataset: str) -> str | None:
@@ -60,9 +96,12 @@ def summary_rows(grid: Grid) -> list[dict[str, Any]]:
     # dataset -> table row -> target -> seed -> accuracy
     cells: dict[str, dict[str, dict[str, dict[int, float]]]] = defaultdict(lambda: defaultdict(dict))
     targets: dict[str, dict[str, None]] = defaultdict(dict)
-    for row in result_rows(grid):
-        targets[row["dataset"]][row["target"]] = None
-        by_seed = cells[row["dataset"]][row["method"]].setdefault(row["target"], {})
+    marks: dict[str, dict[str, Any]] = {}
+    # Adaptations come last, since they are not ranked with the others.
+    for row in sorted(filter(itemgetter("target"), result_rows(grid)), key=itemgetter("adaptation")):
+        targets[row["dataset"]][row["column"]] = None
+        marks[row["method"]] = {key: row[key] for key in ("adaptation", "selection")}
+        by_seed = cells[row["dataset"]][row["method"]].setdefault(row["column"], {})
         if row["selected"]:
             by_seed[row["seed"]] = row["test_acc"]
 
@@ -79,10 +118,11 @@ def summary_rows(grid: Grid) -> list[dict[str, Any]]:
                 mean = fmean(values) if values else None
                 stderr = stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
                 keys = {"dataset": dataset, "target": target, "method": method}
-                rows.append(keys | {"mean": mean, "stderr": stderr, "n": len(values), "benchmark": status})
+                figures = {"mean": mean, "stderr": stderr, "n": len(values), "benchmark": status}
+                rows.append(keys | figures | marks[method])
     return rows
 
 
 def write_results(grid: Grid) -> None:
     write_rows(grid.folder.path / "results.csv", result_rows(grid))
-    write_rows(grid.folder.path / "summary.csv", summary_rows(grid))
+    write_rows(grid.folder.path / "summary.csv", summary_rows(grid), SUMMARY_COLUMNS)

@@ -9,12 +9,19 @@ from typing import Any
 
 import yaml
 
+from orchestrator.search.distributions import is_distribution
 from orchestrator.text import read_text
 from ssel.errors import InputError, unknown
 
 PRESETS = Path(__file__).with_name("presets")
 VARYING = ("search", "compare")
-NAMES = ("datasets", "targets", "class_map", "columns")  # their values are the user's names, kept as written
+NAMES = (
+    "datasets",
+    "sources",
+    "targets",
+    "class_map",
+    "columns",
+)  # their values are the user's names, kept as written
 AUGMENTATIONS = ("crop", "flip", "color", "grey")
 STRONGER_AUGMENTATIONS = ("rotate", "tone", "erase")
 
@@ -149,11 +156,20 @@ def flatten(section: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
         if key == "train.augment" and isinstance(value, bool):
             value = dict.fromkeys(AUGMENTATIONS, value) | dict.fromkeys(STRONGER_AUGMENTATIONS, False)
         is_section = isinstance(value, Mapping) and value and key not in NAMES
+        # `search.ema: {uniform: ...}` is a section, and `search.ema.decay: {uniform: ...}` a distribution.
+        is_section = is_section and not (
+            key.startswith("search.") and key.count(".") > 1 and is_distribution(value)
+        )
         inner = flatten(value, f"{key}.") if is_section else {key: value}
         if repeated := flat.keys() & inner.keys():
             raise InputError(f"{min(repeated)} is set twice.")
         flat |= inner
     return flat
+
+
+def varied(choice: Mapping[str, Any]) -> dict[str, Any]:
+    """By dotted key. A value of a whole section, such as `ssel`, sets several keys together."""
+    return {key: value for key, value in flatten(choice).items() if value != {}}
 
 
 def _replaces(new: str, old: str) -> bool:

@@ -10,7 +10,7 @@ from orchestrator.data.names import some
 from orchestrator.data.summary import dataset_notes
 from orchestrator.faults import cause
 from orchestrator.grid import Grid
-from orchestrator.results import summary_rows
+from orchestrator.results import selection_note, summary_rows
 
 SHOWN_PER_CAUSE = 5
 
@@ -24,11 +24,23 @@ def table_lines(grid: Grid) -> list[str]:
             dataset + " (modified)" * (methods[0][0]["benchmark"] == "modified"),
             *(row["target"] for row in methods[0]),
         ]
-        body = [[rows[0]["method"], *(_cell(row, seeds) for row in rows)] for rows in methods]
+        body = [
+            [rows[0]["method"] + " *" * rows[0]["adaptation"], *(_cell(row, seeds) for row in rows)]
+            for rows in methods
+        ]
         lines += ["", *aligned(header, body)]
     spread = f"mean ± standard error over n = {seeds} seeds" if seeds > 1 else "n = 1 seed"
-    lines += ["", f"Held-out accuracy in %, {spread}. Selected on source validation."]
-    return lines + _notes(grid) + _failures(grid)
+    scored = (
+        f"Held-out accuracy in %, {spread}."
+        if lines
+        else "No domain was held out. `ssel export` gives the model."
+    )
+    lines += ["", f"{scored} {selection_note(grid)}"]
+    if any(bracket.adaptation for bracket in grid.run.brackets):
+        lines.append(
+            "* Adaptation: trained on the target's images, without labels. Not comparable with other rows."
+        )
+    return lines + notes(grid) + _failures(grid)
 
 
 def _cell(row: dict[str, Any], seeds: int) -> str:
@@ -38,14 +50,19 @@ def _cell(row: dict[str, Any], seeds: int) -> str:
     return text if row["n"] == seeds else f"{text} (n = {row['n']} of {seeds})"
 
 
-def _notes(grid: Grid) -> list[str]:
-    notes = []
+def notes(grid: Grid) -> list[str]:
+    found = []
     for dataset, domains in grid.run.datasets.items():
-        targets = {bracket.target for bracket in grid.run.brackets if bracket.dataset == dataset}
-        notes += dataset_notes(dataset, grid.run.benchmarks.get(dataset), domains, targets)
+        brackets = [bracket for bracket in grid.run.brackets if bracket.dataset == dataset]
+        folds = {
+            (target, tuple(own.sources)): own.shared.get(target, domains[target].shared)
+            for own in brackets
+            for target in own.scored_on
+        }
+        found += dataset_notes(dataset, grid.run.benchmarks.get(dataset), domains, folds)
     if guessing := [trial for trial in grid.trials() if trial.verdict.selected and trial.record.is_at_chance]:
-        notes.append(f"At chance on source validation, so nothing was learnt: {some(map(str, guessing), 3)}.")
-    return notes
+        found.append(f"At chance on source validation, so nothing was learnt: {some(map(str, guessing), 3)}.")
+    return found
 
 
 def _failures(grid: Grid) -> list[str]:
@@ -53,10 +70,10 @@ def _failures(grid: Grid) -> list[str]:
     by_cause = defaultdict(list)
     for trial in grid.trials():
         if trial.verdict.status == "failed":
-            by_cause[cause(trial.record.error or "")].append(trial)
+            by_cause[cause(trial.error or "")].append(trial)
     lines = []
     for trials in by_cause.values():
-        lines += [f"Failed: {trial} ({trial.id}): {trial.record.error}" for trial in trials[:SHOWN_PER_CAUSE]]
+        lines += [f"Failed: {trial} ({trial.id}): {trial.error}" for trial in trials[:SHOWN_PER_CAUSE]]
         if len(trials) > SHOWN_PER_CAUSE:
             lines.append(f"{len(trials) - SHOWN_PER_CAUSE} more failed that way; results.csv lists them.")
     if by_cause:

@@ -2,15 +2,17 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from orchestrator.data.names import name_key
 from orchestrator.data.prepare import Decode, Prepared, PreparedDomain
+from orchestrator.folds import Fold
 from orchestrator.plan import Plan
-from orchestrator.records import Bracket, DomainRecord, PlannedTrial
+from orchestrator.records import Bracket, DomainRecord, PlannedTrial, Rule
 from ssel.encoders import EncoderChoice, weights_identity
 from ssel.errors import InputError
 from ssel.recipe import Recipe
@@ -23,13 +25,19 @@ PROTOCOL_VERSION = 1
 class TrialSpec:
     recipe: Recipe
     seed: int
-    domains: Prepared
-    target: str
+    sources: Prepared
+    targets: Prepared
     weights: str  # identifies the encoder's starting weights
+    selection: Rule = "source"
+    left_out: Prepared = field(default_factory=dict)  # the source that an inner training is scored on
 
     @property
-    def sources(self) -> Prepared:
-        return {name: domain for name, domain in self.domains.items() if name != self.target}
+    def domains(self) -> Prepared:
+        return self.sources | self.targets | self.left_out
+
+    def without(self, source: str) -> "TrialSpec":
+        rest = {name: domain for name, domain in self.sources.items() if name != source}
+        return replace(self, sources=rest, left_out={source: self.sources[source]})
 
     @property
     def classes(self) -> list[str]:
@@ -43,17 +51,23 @@ class TrialSpec:
         return np.array([numbers.get(name, -1) for name in domain.record.class_counts])[domain.labels]
 
     def settings(self) -> dict[str, Any]:
-        return self.recipe.settings(len(self.sources)) | {
+        settings = self.recipe.settings(len(self.sources)) | {
             "protocol": PROTOCOL_VERSION,
             "weights": self.weights,
             "seed": self.seed,
-            "sources": {name: domain.record.fingerprint for name, domain in self.sources.items()},
-            "targets": {self.target: self.domains[self.target].record.fingerprint},
+            "sources": _fingerprints(self.sources),
+            "targets": _fingerprints(self.targets),
         }
+        settings |= {"selection": self.selection} if self.selection != "source" else {}
+        return settings | ({"left_out": _fingerprints(self.left_out)} if self.left_out else {})
 
     @property
     def id(self) -> str:
         return hashlib.sha256(json.dumps(self.settings(), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _fingerprints(domains: Prepared) -> dict[str, str]:
+    return {name: domain.record.fingerprint for name, domain in domains.items()}
 
 
 def check_weights(encoder: EncoderChoice, expected: str) -> None:
@@ -76,38 +90,56 @@ def specify_trials(plan: Plan, decode: Decode) -> Trials:
     }
 
     specs: dict[str, TrialSpec] = {}
+    selection = plan.experiment.grid.selection
+
+    def add(spec: TrialSpec) -> str:
+        if specs.setdefault(trial_id := spec.id, spec) is not spec:
+            raise InputError(f"{name} holds the same images as an earlier dataset. Drop one of them.")
+        return trial_id
+
+    @cache
+    def shared(dataset: str, fold: Fold) -> dict[str, int]:
+        domains = next(iter(prepared[dataset].values()))
+        seen = np.concatenate([domains[source].as_source().keys for source in fold.sources])
+        return {own: int(np.isin(domains[own].as_target().keys, seen).sum()) for own in fold.targets}
+
     brackets = []
-    for part, target, row, seed in plan.brackets():
+    for part, fold, row, seed in plan.brackets():
         name, planned = part.dataset.name, []
         for candidate in row.candidates:
             recipe = candidate.recipe
-            spec = TrialSpec(
-                recipe,
-                seed,
-                prepared[name][recipe.kept_side],
-                target,
-                weights_identity(recipe.encoder_choice),
+            domains = prepared[name][recipe.kept_side]
+            sources, targets = (
+                {own: domains[own] for own in names} for names in (fold.sources, fold.targets)
             )
-            if specs.setdefault(trial_id := spec.id, spec) is not spec:
-                raise InputError(f"{name} holds the same images as an earlier dataset. Drop one of them.")
+            spec = TrialSpec(
+                recipe, seed, sources, targets, weights_identity(recipe.encoder_choice), selection
+            )
             planned.append(
                 PlannedTrial(
-                    id=trial_id,
+                    id=add(spec),
                     params=candidate.params,
                     epochs=recipe.train.epochs,
                     warm_epochs=candidate.warm_epochs,
+                    tests_last_epoch=recipe.tests_last_epoch,
+                    inner=[add(spec.without(own)) for own in sources if selection == "leave_one_out"],
                 )
             )
         brackets.append(
             Bracket(
                 dataset=name,
-                sources=list(spec.sources),
-                target=target,
+                sources=list(fold.sources),
+                target=fold.label,
                 method=row.label,
                 seed=seed,
                 rungs=row.rungs,
                 trials=planned,
-                epoch_images=part.epoch_steps(recipe, target) * recipe.train.step_images(part.source_count),
+                epoch_images=part.epoch_steps(recipe, fold) * recipe.train.step_images(part.source_count),
+                targets=list(fold.targets),
+                names_source=fold.names_source,
+                shared=shared(name, fold),
+                adaptation=row.adapts,
+                selection=selection,
             )
         )
     return Trials(specs, brackets, datasets)

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal, TypeVar
 
-from ssel.errors import require
+from ssel.errors import require, unknown
+from ssel.metrics import METRICS
 
 Value = TypeVar("Value")
 
@@ -72,9 +73,11 @@ class TrainConfig:
     label_smoothing: float = neutral(0.0)
     balance_classes: bool = neutral(False)
     freeze_encoder: bool = neutral(False)
+    subset: int | None = neutral(None)  # train on this many images, with the classes balanced
+    select_by: str = neutral("accuracy")  # the metric that picks epochs and candidates
 
     def __post_init__(self) -> None:
-        for name in ("epochs", "batch_size", "domains_per_step", "steps_per_epoch"):
+        for name in ("epochs", "batch_size", "domains_per_step", "steps_per_epoch", "subset"):
             value = getattr(self, name)
             require(value is None or value >= 1, f"train.{name}", value, "at least 1")
         for name in ("lr", "encoder_lr", "clip_norm"):
@@ -95,14 +98,22 @@ class TrainConfig:
             "step, cosine or constant",
         )
         require(0 <= self.weight_decay < math.inf, "train.weight_decay", self.weight_decay, "0 or more")
+        if self.select_by not in METRICS:
+            raise unknown("train.select_by", self.select_by, METRICS)
         size = self.image_size
         require(size is None or 8 <= size <= 2048, "train.image_size", size, "between 8 and 2048")
+
+    @property
+    def score_column(self) -> str:
+        """The column of the history that selection maximises."""
+        return "val_acc" if self.select_by == "accuracy" else "val_score"
 
     def step_images(self, sources: int) -> int:
         return self.batch_size * min(sources, self.domains_per_step)
 
     def epoch_steps(self, training_images: int, sources: int) -> int:
-        return self.steps_per_epoch or math.ceil(training_images / self.step_images(sources))
+        images = min(training_images, self.subset or training_images)
+        return self.steps_per_epoch or math.ceil(images / self.step_images(sources))
 
     def check_batch(self, sources: int, workers: int) -> None:
         size = self.batch_size

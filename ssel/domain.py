@@ -56,3 +56,10 @@ DomainLike = Domain | tuple[Tensor, Tensor]
 
 def as_domain(data: DomainLike) -> Domain:
     return data if isinstance(data, Domain) else Domain.from_tensors(*data)
+
+
+def without_labels(data: DomainLike | Tensor) -> Domain:
+    """In the order of the images' content, since any other order could betray the classes."""
+    domain = as_domain((data, torch.zeros(len(data), dtype=torch.long)) if isinstance(data, Tensor) else data)
+    order = np.argsort(domain.keys)
+    return Domain(domain.store, domain.rows[order], np.zeros(len(order), int), domain.keys[order])

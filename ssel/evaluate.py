@@ -10,6 +10,7 @@ from ssel import workers
 from ssel.batch import evaluation_batches
 from ssel.domain import Domain
 from ssel.hardware import Hardware
+from ssel.metrics import LOWER_IS_BETTER, METRICS
 from ssel.network import Network
 
 
@@ -25,6 +26,13 @@ class Evaluation:
     @property
     def accuracy(self) -> float:
         return int((self.logits.argmax(dim=1) == self.labels).sum()) / len(self.labels)
+
+    def score(self, metric: str) -> float:
+        """Higher is better."""
+        value = (
+            METRICS[metric](self.logits.numpy(), self.labels.numpy()) if self.logits.isfinite().all() else 0
+        )
+        return 1 - value if metric in LOWER_IS_BETTER else value
 
     def voted(self, vote: Sequence[float]) -> "Evaluation":
         return replace(self, logits=torch.tensor(vote, dtype=torch.float32) @ self.head_logits / sum(vote))

@@ -44,6 +44,11 @@ def squarable(values: Tensor) -> Tensor:
     return values.float() if values.dtype == torch.float16 else values
 
 
+def squared_distances(points: Tensor) -> Tensor:
+    products = points @ points.T
+    return (products.diagonal() + products.diagonal()[:, None] - 2 * products).clamp(min=0)
+
+
 def batch_norms(module: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
     return [own for own in module.modules() if isinstance(own, nn.modules.batchnorm._BatchNorm)]
 
@@ -59,6 +64,17 @@ def leaving_statistics(module: nn.Module) -> Iterator[None]:
     finally:
         for norm in tracking:
             norm.track_running_stats = True
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    training = [own for own in module.modules() if own.training]
+    module.eval()
+    try:
+        yield
+    finally:
+        for own in training:
+            own.training = True
 
 
 def averaged_tensors(network: nn.Module) -> list[Tensor]:

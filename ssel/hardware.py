@@ -21,15 +21,18 @@ PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float
 class Hardware:
     device: torch.device
     precision: str
+    compiles: bool = False  # the encoder, for training
 
     @classmethod
-    def detect(cls, device: str | torch.device | None = None, precision: str = "auto") -> "Hardware":
+    def detect(
+        cls, device: str | torch.device | None = None, precision: str = "auto", *, compiles: bool = False
+    ) -> "Hardware":
         device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         if device.type == "cuda" and device.index is None:
             device = torch.device("cuda", torch.cuda.current_device())
         if precision != "auto" and precision not in PRECISIONS:
             raise unknown("precision", precision, ["auto", *PRECISIONS])
-        return cls(device, _fastest_precision(device) if precision == "auto" else precision)
+        return cls(device, _fastest_precision(device) if precision == "auto" else precision, compiles)
 
     @property
     def dtype(self) -> torch.dtype:

@@ -40,9 +40,11 @@ def host_bytes(recipe: Recipe, images: int) -> int:
     with torch.autograd.graph.saved_tensors_hooks(keep, torch.as_tensor):
         network(torch.zeros(2, 3, recipe.image_size, recipe.image_size))
     per_image = sum(tensor.untyped_storage().nbytes() for at, tensor in kept.items() if at not in weights) / 2
+    passes = 1 + sum(own.cls.activations - 1 for own in recipe.methods) + recipe.adapts
+    passes *= 3 if any(getattr(own.config, "second_order", False) for own in model.methods) else 1
     return int(
         PROCESS_BYTES
         + state_bytes
         + WEIGHT_COPIES * sum(weights.values())
-        + BACKWARD_ALLOWANCE * per_image * images
+        + BACKWARD_ALLOWANCE * per_image * images * passes
     )

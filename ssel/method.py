@@ -1,24 +1,32 @@
 """What a method may do. Every hook is optional, and the loop knows no method by name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ssel import workers
 from ssel.batch import Batch
+from ssel.config import neutral
 from ssel.encoders import Encoded
 from ssel.errors import require
+from ssel.evaluate import Evaluation
+from ssel.functional import precise
 from ssel.network import Network, Pass, Predictor, Shapes
+from ssel.pool import Pool
 
-Need = Literal["a trainable encoder", "pretrained weights", "an encoder with stages"]
+Need = Literal["a trainable encoder", "pretrained weights", "an encoder with stages", "a linear classifier"]
 
 # One method of a recipe at most may define each of these.
 OWNED_HOOKS = {
     "predictor": "replace the classifier",
     "reduce": "decide how the domains' losses add up",
     "gradients": "replace the gradient",
+    "pick": "choose a step's images",
+    "episode": "look a step ahead",
     "set_weights": "choose the weights that are tested",
 }
 
@@ -28,6 +36,7 @@ class Run(Protocol):
 
     network: Network
     steps_done: int
+    pool: Pool
 
     def reset_optimizer(self) -> None: ...
 
@@ -36,6 +45,12 @@ class Run(Protocol):
     def validation_loss(self) -> float: ...
 
     def recompute_batch_norm(self) -> None: ...
+
+    def sweep(self, *, unlabelled: bool = False) -> Evaluation:
+        """The outputs and features of all training or target images, unaugmented, in the ids' order."""
+
+    def generator(self) -> np.random.Generator:
+        """The same on every worker."""
 
 
 class Method(nn.Module):
@@ -54,10 +69,15 @@ class Method(nn.Module):
 
     needs: ClassVar[tuple[Need, ...]] = ()
     min_domains: ClassVar[int] = 1  # in a step
+    groups_by_domain: ClassVar[bool] = True  # so `min_domains` must also meet in one forward pass
     min_batch: ClassVar[int] = 1  # for each domain
+    min_worker_batch: ClassVar[int] = 1  # for each domain, on each worker
+    interleaves: ClassVar[bool] = False  # a domain's even and odd images have different roles
     draws_at_random: ClassVar[bool] = False  # on each worker, so that their number changes the gradient
     tests_last_epoch: ClassVar[bool] = False  # rather than the one that validates best
     lr_factor: ClassVar[float] = 1  # for its own parameters
+    activations: ClassVar[float] = 1  # their memory, in passes through the encoder
+    ranges: ClassVar[Mapping[str, Any]] = {}  # to search, by option, written as in an experiment's `search`
 
     @dataclass(frozen=True, kw_only=True)
     class Config:
@@ -72,12 +92,32 @@ class Method(nn.Module):
         """The share of the run before the method acts fully. No candidate is pruned within it."""
         return config.ramp_over if getattr(config, "ramp", "none") != "none" else 0
 
+    @classmethod
+    def domains_needed(cls, config: Any) -> int:
+        return cls.min_domains - cls.adapts(config)
+
+    @classmethod
+    def adapts(cls, config: Any) -> bool:
+        """Whether it trains on unlabelled images of the target."""
+        return False
+
     def predictor(self) -> Predictor | None:
         """Replaces the linear classifier."""
         return None
 
     def attach(self, network: Network) -> None:
         """Runs once, for state that is made from the new network."""
+
+    def before_epoch(self, run: Run) -> None:
+        """On the host. Only here may anything change that `pick` reads."""
+
+    def pick(self, ids: np.ndarray, pool: Pool, rng: np.random.Generator) -> np.ndarray:
+        """On the host. Rewrites the ids [domains, n] of a step's images, for all workers."""
+        raise NotImplementedError
+
+    def episode(self, batch: Batch) -> tuple[Batch, Batch]:
+        """The images before and after a `LookAhead`'s trial step."""
+        raise NotImplementedError
 
     def augment(self, batch: Batch) -> Batch:
         return batch
@@ -124,6 +164,11 @@ class Method(nn.Module):
     def defines(cls, hook: str) -> bool:
         return getattr(cls, hook) is not getattr(Method, hook)
 
+    @classmethod
+    def uses(cls, hook: str, config: Any) -> bool:
+        """An option may give up an owned hook."""
+        return cls.defines(hook)
+
     def step_at(self, share: float) -> int:
         """Schedules are shares of the run."""
         return round(share * self.shapes.steps)
@@ -152,7 +197,9 @@ class Penalty(Method):
 
 
 class AnnealedPenalty(Penalty):
-    """The weight is 1 at first. When it jumps, the optimizer forgets the gradients of the old scale."""
+    """When the weight jumps, the optimizer forgets the gradients of the old scale."""
+
+    first_weight: ClassVar[float] = 1.0
 
     @dataclass(frozen=True, kw_only=True)
     class Config(Penalty.Config):
@@ -167,8 +214,61 @@ class AnnealedPenalty(Penalty):
         return max(super().warm_up(config), config.anneal)
 
     def weight(self, batch: Batch) -> Tensor:
-        return torch.where(batch.step < self.step_at(self.config.anneal), 1.0, super().weight(batch))
+        return torch.where(
+            batch.step < self.step_at(self.config.anneal), self.first_weight, super().weight(batch)
+        )
 
     def between_steps(self, run: Run) -> None:
         if run.steps_done == self.step_at(self.config.anneal):
             run.reset_optimizer()
+
+
+class Alignment(Penalty):
+    """A penalty between domains, of which the unlabelled target may be one."""
+
+    min_domains = 2
+
+    @dataclass(frozen=True, kw_only=True)
+    class Config(Penalty.Config):
+        target: bool = neutral(False)  # also align with the target's images, which makes it adaptation
+
+    @classmethod
+    def adapts(cls, config: Any) -> bool:
+        return config.target
+
+    def features_by_domain(self, p: Pass) -> Tensor:
+        sources = p.by_domain(p.encoded.features)
+        if not (self.config.target and p.unlabelled):
+            return sources
+        return torch.cat([sources, workers.by_domain(precise(p.unlabelled.features), 1)])
+
+
+class LookAhead(Method):
+    """The rest of the recipe takes a trial step on one part of the batch, and `meta_losses` judge it."""
+
+    min_worker_batch = 2
+
+    @dataclass(frozen=True, kw_only=True)
+    class Config:
+        inner_lr: float | None = None  # of the trial step; null is the encoder's rate
+        second_order: bool = False  # differentiate through the trial step
+
+        def __post_init__(self) -> None:
+            rate = self.inner_lr
+            require(rate is None or 0 <= rate < float("inf"), "inner_lr", rate, "0 or more")
+
+    @property
+    def inner_lr(self) -> float:
+        return self.shapes.encoder_lr if self.config.inner_lr is None else self.config.inner_lr
+
+    @classmethod
+    def inner_domains(cls, domains: int) -> int:
+        """How many the rest of the recipe can tell apart in its pass."""
+        return domains - 1
+
+    def direction(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+        return gradients
+
+    def meta_losses(self, p: Pass) -> dict[str, Tensor]:
+        """Weighted scalars, from a pass with the weights after the trial step."""
+        raise NotImplementedError

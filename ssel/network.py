@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 from ssel import workers
 from ssel.batch import Batch
 from ssel.encoders import Encoded
-from ssel.functional import precise
+from ssel.functional import leaving_statistics, precise
 from ssel.hardware import Hardware
 
 
@@ -25,6 +25,10 @@ class Shapes:
     steps: int = 1  # of the whole run
     stage_widths: Mapping[int, int] = field(default_factory=dict)
     warm_steps: int = 0  # before every method of the recipe acts fully
+    image_size: int = 32
+    images: int = 1  # in training
+    unlabelled: int = 1  # target images, for adaptation
+    encoder_lr: float = 0.0
 
 
 class Prediction(NamedTuple):
@@ -43,6 +47,7 @@ class Pass:
     extras: dict[str, Tensor]  # what the predictor passes on to its method
     stages: Mapping[int, Tensor]  # each stage's own map, if a method needs stages
     hardware: Hardware
+    unlabelled: Encoded | None = None  # the target images, which shared the encoder's pass
 
     def by_domain(self, values: Tensor) -> Tensor:
         """[B, ...] to [domains, n, ...] over all workers, in float32 at least."""
@@ -70,7 +75,7 @@ class LinearPredictor(Predictor):
         self.linear = nn.Linear(shapes.feature_width, shapes.classes)
 
     def forward(self, encoded: Encoded) -> Prediction:
-        logits = self.linear(encoded.features).float()
+        logits = precise(self.linear(encoded.features))
         return Prediction(logits, logits[:, None])
 
 
@@ -88,3 +93,17 @@ class Network(nn.Module):
         with hardware.autocast():
             encoded = self.encoder(inputs)
             return encoded, self.predictor(encoded)
+
+
+def task_losses(
+    predictor: Predictor, batch: Batch, prediction: Prediction
+) -> tuple[Tensor, dict[str, Tensor]]:
+    loss, extras = predictor.loss(prediction, batch.labels)
+    return loss if batch.weights is None else loss * batch.weights, extras
+
+
+def probe(network: Network, batch: Batch, hardware: Hardware) -> Pass:
+    """An extra pass, which runs no hook and leaves batch norm's statistics alone."""
+    with leaving_statistics(network):
+        encoded, prediction = network.run(batch.inputs, hardware)
+    return Pass(batch, encoded, prediction, *task_losses(network.predictor, batch, prediction), {}, hardware)

@@ -13,7 +13,7 @@ from ssel.batch import Batch
 from ssel.config import TrainConfig
 from ssel.functional import label_shares
 from ssel.hardware import Hardware
-from ssel.network import Pass
+from ssel.network import Pass, task_losses
 from ssel.recipe import Model
 
 
@@ -42,8 +42,11 @@ def objective(model: Model, batch: Batch, config: TrainConfig, hardware: Hardwar
             labels=label_shares(batch.labels, classes) * (1 - smoothing) + smoothing / classes
         )
 
+    labelled, unlabelled = len(batch.inputs), None
+    inputs = torch.cat([batch.inputs, batch.unlabelled.inputs]) if batch.unlabelled else batch.inputs
+
     def visit(stage: int, maps: Tensor) -> Tensor:
-        stages[stage] = maps
+        stages[stage] = maps[:labelled] if batch.unlabelled else maps
         for method in methods:
             maps = method.restyle(stage, maps)
         return maps
@@ -51,16 +54,29 @@ def objective(model: Model, batch: Batch, config: TrainConfig, hardware: Hardwar
     with hardware.autocast():
         has_visitors = any("an encoder with stages" in method.needs for method in methods)
         with network.encoder.visiting(visit) if has_visitors else nullcontext():
-            encoded = network.encoder(batch.inputs)
+            encoded = model.encode(network.encoder, inputs)
         if config.dropout:
             encoded = encoded.change(
                 lambda own: own * dropout(_per_channel(own), config.dropout, network.training)
+            )
+        if batch.unlabelled:
+            encoded, unlabelled = (
+                encoded.change(lambda own: own[:labelled]),
+                encoded.change(lambda own: own[labelled:]),
             )
         reworked = encoded
         for method in methods:
             reworked = method.rework(reworked, batch, network)
         prediction = network.predictor(reworked)
-    p = Pass(batch, encoded, prediction, *network.predictor.loss(prediction, batch.labels), stages, hardware)
+    p = Pass(
+        batch,
+        encoded,
+        prediction,
+        *task_losses(network.predictor, batch, prediction),
+        stages,
+        hardware,
+        unlabelled,
+    )
 
     penalties: dict[str, Tensor] = {}
     for method in methods:

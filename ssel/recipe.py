@@ -1,15 +1,17 @@
 """Everything that says how a network is trained, apart from the data and the seed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from ssel.config import NO_AUGMENTATION, TrainConfig, settings_in_effect
 from ssel.encoder_names import SMALL_CNN, resolve_encoder
 from ssel.encoders import (
+    Encoded,
     Encoder,
     EncoderChoice,
     HashablePath,
@@ -22,7 +24,7 @@ from ssel.errors import InputError, unknown
 from ssel.frozen import Neck
 from ssel.hardware import Hardware
 from ssel.images import kept_side
-from ssel.method import OWNED_HOOKS, Method, Need
+from ssel.method import OWNED_HOOKS, LookAhead, Method, Need
 from ssel.network import LinearPredictor, Network, Shapes
 from ssel.plugins import Plugin, load_plugin
 from ssel.registry import METHODS, Found, parse_methods
@@ -35,9 +37,19 @@ class Model(nn.Module):
         super().__init__()
         self.network, self.methods = network, methods
         self.method_state = nn.ModuleDict({method.name: method for method in methods})
+        self.encode: Callable[[nn.Module, Tensor], Encoded] = _encode  # in a step; it may be compiled
+        self.is_replayable = False
+
+    def forward(self, work: Callable[[], Any]) -> Any:
+        """Lets `functional_call` run anything with other weights."""
+        return work()
 
     def owner(self, hook: str) -> Method | None:
-        return next((method for method in self.methods if method.defines(hook)), None)
+        return next((method for method in self.methods if method.uses(hook, method.config)), None)
+
+
+def _encode(encoder: nn.Module, images: Tensor) -> Encoded:
+    return encoder(images)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,26 +102,45 @@ class Recipe:
     def check(self, sources: int, workers: int = 1) -> None:
         """Refuses what cannot work, with every reason. It reads what methods declare, and names none."""
         self.train.check_batch(sources, workers)
-        classes, problems = [own.cls for own in self.methods], []
-        for hook, task in OWNED_HOOKS.items():
-            if len(owners := [cls.name for cls in classes if cls.defines(hook)]) > 1:
-                problems.append(f"{' and '.join(owners)} both {task}; drop one")
-        domains = min(sources, self.train.domains_per_step)
-        for cls in classes:
-            if domains < cls.min_domains:
-                problems.append(
-                    f"{cls.name} needs {cls.min_domains} source domains in a step, and has {domains}"
-                )
-            if self.train.batch_size < cls.min_batch:
-                problems.append(f"{cls.name} needs a train.batch_size of at least {cls.min_batch}")
+        problems = [
+            f"{' and '.join(owners)} both {task}; drop one"
+            for hook, task in OWNED_HOOKS.items()
+            if len(owners := self._owners(hook)) > 1
+        ]
+        problems += self._batch_problems(min(sources, self.train.domains_per_step), workers)
+        for cls, config in self.method_configs():
             problems += [f"{cls.name} needs {need}" for need in cls.needs if not self._gives(need)]
+            if issubclass(cls, LookAhead) and config.second_order and (owners := self._owners("gradients")):
+                problems.append(f"{cls.name}.second_order cannot differentiate the gradient of {owners[0]}")
         if self.train.freeze_encoder and not self._gives("pretrained weights"):
             problems.append("train.freeze_encoder needs pretrained weights")
         if problems:
             frozen = "frozen " * self.train.freeze_encoder
             raise InputError(f"{self.method} cannot train on {frozen}{self.encoder}: {'; '.join(problems)}.")
 
+    def _owners(self, hook: str) -> list[str]:
+        return [cls.name for cls, config in self.method_configs() if cls.uses(hook, config)]
+
+    def _batch_problems(self, domains: int, workers: int) -> Iterator[str]:
+        size, configs = self.train.batch_size, self.method_configs()
+        rule = next((cls for cls, _ in configs if issubclass(cls, LookAhead)), None)
+        for cls, config in configs:
+            needed, is_inner = (
+                cls.domains_needed(config),
+                cls.groups_by_domain and not issubclass(cls, LookAhead),
+            )
+            if domains < needed:
+                yield f"{cls.name} needs {needed} source domains in a step, and has {domains}"
+            elif rule and is_inner and 0 < (inner := rule.inner_domains(domains)) < needed:
+                yield f"{cls.name} compares {needed} domains, but {rule.name} passes on {inner} at a time"
+            if size < (least := max(cls.min_batch, cls.min_worker_batch * workers)):
+                yield f"{cls.name} needs a train.batch_size of at least {least}"
+            elif cls.interleaves and workers > 1 and size % (2 * workers):
+                yield f"{cls.name} needs a train.batch_size that is a multiple of {2 * workers}"
+
     def _gives(self, need: Need) -> bool:
+        if need == "a linear classifier":
+            return not self._owners("predictor")
         if need == "pretrained weights":
             return (
                 loads_weights(self.encoder_choice)
@@ -122,7 +153,12 @@ class Recipe:
 
     @property
     def tests_last_epoch(self) -> bool:
-        return any(own.cls.tests_last_epoch for own in self.methods)
+        # Source validation says nothing about an adaptation.
+        return self.adapts or any(own.cls.tests_last_epoch for own in self.methods)
+
+    @property
+    def adapts(self) -> bool:
+        return any(cls.adapts(config) for cls, config in self.method_configs())
 
     @property
     def warm_up(self) -> float:
@@ -167,7 +203,14 @@ class Recipe:
         } | ({"encoder_weights": weights_identity(self.encoder_choice)} if weights_file or plugin else {})
 
     def build(
-        self, classes: int, domains: int, hardware: Hardware, feature_width: int | None = None, steps: int = 1
+        self,
+        classes: int,
+        domains: int,
+        hardware: Hardware,
+        feature_width: int | None = None,
+        steps: int = 1,
+        images: int = 1,
+        unlabelled: int = 1,
     ) -> Model:
         """With `feature_width`, a neck over a frozen encoder's features takes the encoder's place."""
         encoder = (
@@ -183,10 +226,22 @@ class Recipe:
             steps,
             stages,
             round(self.warm_up * steps),
+            self.image_size,
+            images,
+            unlabelled,
+            self.train.encoder_lr or self.train.lr,
         )
         methods = [cls(config, shapes) for cls, config in self.method_configs()]
         predictor = next(filter(None, (method.predictor() for method in methods)), None)
         network = hardware.place(Network(encoder, predictor or LinearPredictor(shapes)))
         for method in methods:
             method.attach(network)
-        return hardware.place(Model(network, methods))
+        model = hardware.place(Model(network, methods))
+        # A plugin may keep state on the host, which a recorded step would freeze.
+        model.is_replayable = not (self.encoder_plugin or any(own.source for own in self.methods))
+        # Stage hooks change at every step, and compiled code has no second derivative.
+        if hardware.compiles and not (
+            has_visitors or feature_width or model.owner("episode") or model.owner("gradients")
+        ):
+            model.encode = torch.compile(_encode, dynamic=False)
+        return model

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from ssel.method import OWNED_HOOKS, Method
 
@@ -23,9 +23,18 @@ def options(cls: type[Method]) -> Iterator[tuple[str, str, str]]:
         kinds = [option.type, *get_args(option.type)]
         choices = [own for kind in kinds if get_origin(kind) is Literal for own in get_args(kind)]
         meaning = "; ".join(filter(None, [", ".join(choices), comment and comment[1]]))
+        if isinstance(searched := cls.ranges.get(option.name), list) or len(searched or ()) == 1:
+            meaning += "; " * bool(meaning) + f"searched over {_shown_range(searched)}"
         default = option.default
         shown = f"{default:.3g}" if isinstance(default, float) else json.dumps(default).strip('"')
         yield f"{cls.name}.{option.name}", shown, meaning
+
+
+def _shown_range(searched: Any) -> str:
+    if isinstance(searched, list):
+        return ", ".join(map(str, searched))
+    ((kind, (low, high)),) = searched.items()
+    return f"{low:.3g} to {high:.3g}" + ", log-uniformly" * (kind == "loguniform")
 
 
 def facts(cls: type[Method]) -> list[str]:

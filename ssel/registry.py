@@ -8,10 +8,12 @@ from ssel.method import Method
 from ssel.plugins import installed, load_plugin
 
 GROUP = "ssel.methods"
-_BUILT_IN = "ERM SSEL DANN GroupDRO ANDMask SagNet VREx CORAL MMD IRM Mixup MixStyle RSC SWAD EMA MIRO LPFT"
+_BUILT_IN = """ERM SSEL DANN GroupDRO ANDMask SagNet VREx CORAL MMD IRM Mixup MixStyle RSC SWAD EMA MIRO LPFT
+MASF DFAS DIVA HDUVA JiGen MLDG DIAL MatchDG Fishr Fuzzy_WMMD"""
 
 METHODS: dict[str, type[Method]] = {
-    name.lower(): getattr(import_module(f"ssel.methods.{name.lower()}"), name) for name in _BUILT_IN.split()
+    name.lower(): getattr(import_module(f"ssel.methods.{name.lower()}"), name.replace("_", ""))
+    for name in _BUILT_IN.split()
 }
 
 

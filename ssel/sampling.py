@@ -13,6 +13,8 @@ class Stream(IntEnum):
     DOMAINS = 2
     AUGMENT = 3
     TORCH = 4
+    METHOD = 5
+    SUBSET = 6
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ssel.domain import VALIDATION_SHARE, Domain
-from ssel.errors import InputError
+from ssel.errors import InputError, require
+from ssel.sampling import Stream, generator
 
 
 def split(sources: Mapping[str, Domain], seed: int) -> tuple[dict[str, Domain], dict[str, Domain]]:
@@ -109,3 +110,21 @@ def _shuffle_keys(keys: np.ndarray, seed: int) -> np.ndarray:
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return mixed ^ (mixed >> np.uint64(31))
+
+
+def subset(training: Mapping[str, Domain], count: int, seed: int) -> dict[str, Domain]:
+    """Every class of every domain gives an image in turn, so a smaller subset lies inside a larger one."""
+    turns = []
+    for number, domain in enumerate(training.values()):
+        order = generator(seed, Stream.SUBSET, number).permutation(len(domain))
+        turn = np.empty(len(domain))
+        for place, label in enumerate(np.unique(domain.labels)):
+            members = order[domain.labels[order] == label]
+            turn[members] = np.arange(len(members)) + place / len(domain)
+        turns.append(turn)
+    joined = np.concatenate(turns)
+    cells = int((joined < 1).sum())
+    require(cells <= count, "train.subset", count, f"at least {cells}, for each class of each source")
+    is_kept = joined.argsort(kind="stable").argsort() < count
+    parts = np.split(is_kept, np.cumsum([*map(len, turns)])[:-1])
+    return {name: domain.take(own) for (name, domain), own in zip(training.items(), parts, strict=True)}

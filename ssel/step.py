@@ -1,17 +1,21 @@
 """One optimizer step. Nothing here makes the host wait for the device."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ssel import workers
 from ssel.batch import Batch
 from ssel.config import TrainConfig
 from ssel.functional import batch_norms
 from ssel.hardware import Hardware
-from ssel.objective import gradients, objective
+from ssel.look_ahead import step_gradients
+from ssel.objective import Objective
 from ssel.optimizer import Optimizer
 from ssel.recipe import Model
+from ssel.replay import Replay
 
 
 class Stepped(NamedTuple):
@@ -25,7 +29,18 @@ class Stepper:
         self.optimizer = Optimizer(model, config, hardware)
         self.encoder_parameters = [own for own in model.network.encoder.parameters() if own.requires_grad]
         self.trains_encoder = True
+        self._start_recording()
         self.enter_training()
+
+    def _start_recording(self) -> None:
+        is_possible = self.hardware.is_gpu and self.model.is_replayable and workers.count() == 1
+        self.replay: Replay[tuple[Objective, Sequence[Tensor]]] | None = Replay() if is_possible else None
+
+    def gradients(self, batch: Batch) -> tuple[Objective, Sequence[Tensor]]:
+        optimizer = self.optimizer
+        return step_gradients(
+            self.model, batch, self.config, self.hardware, optimizer.active, optimizer.scaler
+        )
 
     def enter_training(self) -> None:
         encoder = self.model.train().network.encoder.train(self.trains_encoder)
@@ -37,18 +52,22 @@ class Stepper:
     def train_encoder(self, on: bool) -> None:
         if on != self.trains_encoder:
             self.trains_encoder = on
+            self._start_recording()
             self.enter_training()
 
     def __call__(self, batch: Batch, lr_factor: float) -> Stepped:
-        model, optimizer = self.model, self.optimizer
-        found = objective(model, batch, self.config, self.hardware)
-        optimizer.step(gradients(model, found, optimizer.active, optimizer.scaler), lr_factor, found.scale)
+        model = self.model
+        found, gradients = self.replay(self.gradients, batch) if self.replay else self.gradients(batch)
+        self.optimizer.step(gradients, lr_factor, found.scale)
         with torch.no_grad():
             traced: dict[str, Tensor] = {}
             for method in model.methods:
                 traced |= method.after_step(found.p, model.network)
         losses = {"train_loss": found.task_loss} | found.penalties
-        return Stepped({name: loss.detach() for name, loss in losses.items()}, traced)
+        # Copied, since the next replay overwrites them.
+        return Stepped(
+            *({name: value.detach().clone() for name, value in own.items()} for own in (losses, traced))
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {"model": self.model.state_dict()} | self.optimizer.state_dict()

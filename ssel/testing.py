@@ -20,13 +20,13 @@ from ssel.functional import batch_norms
 from ssel.hardware import Hardware
 from ssel.loop import Fit, fit
 from ssel.method import Method
-from ssel.objective import gradients, objective
+from ssel.objective import objective
 from ssel.recipe import Model, Recipe
 from ssel.registry import METHODS
 from ssel.step import Stepper
 
 CLASSES, DOMAINS, STEPS = 3, 3, 12
-TRAIN = TrainConfig(epochs=3, steps_per_epoch=STEPS // 3, batch_size=4, image_size=16, lr=0.02)
+TRAIN = TrainConfig(epochs=3, steps_per_epoch=STEPS // 3, batch_size=8, image_size=16, lr=0.02)
 
 
 def check_method(*methods: type[Method], options: Mapping[str, Mapping[str, Any]] | None = None) -> None:
@@ -62,8 +62,16 @@ def _sources() -> dict[str, Domain]:
 
 def _start(recipe: Recipe, hardware: Hardware) -> tuple[Model, TrainingBatches]:
     torch.manual_seed(0)
-    model = recipe.build(CLASSES, DOMAINS, hardware, steps=STEPS)
-    return model, TrainingBatches(list(_sources().values()), recipe.train, 16, 0, hardware)
+    sources = list(_sources().values())
+    model = recipe.build(CLASSES, DOMAINS, hardware, steps=STEPS, unlabelled=len(sources[0]))
+    return model, TrainingBatches(
+        sources, recipe.train, 16, 0, hardware, sources[0] if recipe.adapts else None
+    )
+
+
+def _fit(recipe: Recipe, **options: Any) -> Fit:
+    sources, cpu = _sources(), Hardware.detect("cpu", "fp32")
+    return fit(sources, recipe, hardware=cpu, unlabelled=sources["0"] if recipe.adapts else None, **options)
 
 
 def _check_step(recipe: Recipe) -> None:
@@ -82,12 +90,9 @@ def _check_step(recipe: Recipe) -> None:
 
 
 def _check_training(cls: type[Method], recipe: Recipe, checkpoint: Path) -> None:
-    def train(own: Recipe = recipe, **options: Any) -> Fit:
-        return fit(_sources(), own, hardware=Hardware.detect("cpu", "fp32"), **options)
-
-    through = train()
+    through = _fit(recipe)
     for epoch in range(1, TRAIN.epochs + 1):
-        resumed = train(checkpoint=checkpoint, until_epoch=epoch)
+        resumed = _fit(recipe, checkpoint=checkpoint, until_epoch=epoch)
     problem = (
         f"{recipe.method} resumes differently. Keep its state in buffers, and draw from PyTorch's generator"
     )
@@ -96,7 +101,7 @@ def _check_training(cls: type[Method], recipe: Recipe, checkpoint: Path) -> None
     if cls.name != "erm":
         losses = [
             [row["val_loss"] for row in own.history]
-            for own in (through, train(replace(recipe, method="erm", options={})))
+            for own in (through, _fit(replace(recipe, method="erm", options={})))
         ]
         assert losses[0] != losses[1], f"{recipe.method} trains exactly as ERM does"
 
@@ -106,16 +111,14 @@ def _gradients(recipe: Recipe) -> list[Tensor]:
     stepper = Stepper(model, recipe.train, cpu)
     for norm in batch_norms(model):
         norm.eval()  # in training, each worker normalises by its own images
-    found = objective(model, next(batches.over(range(STEPS - 1, STEPS))), recipe.train, cpu)
-    return list(gradients(model, found, stepper.optimizer.active, stepper.optimizer.scaler))
+    return list(stepper.gradients(next(batches.over(range(STEPS - 1, STEPS))))[1])
 
 
 def _as_worker(rank: int, recipes: list[Recipe], folder: Path) -> None:
     torch.set_num_threads(1)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
-    cpu = Hardware.detect("cpu", "fp32")
-    seen = [(_gradients(own), fit(_sources(), own, hardware=cpu).network.state_dict()) for own in recipes]
+    seen = [(_gradients(own), _fit(own).network.state_dict()) for own in recipes]
     torch.save(seen, folder / f"{rank}.seen")
     dist.destroy_process_group()
 

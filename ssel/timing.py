@@ -55,8 +55,13 @@ def time_recipe(recipe: Recipe, sources: Mapping[str, Domain], hardware: Hardwar
         def mark(progress: Progress) -> None:
             marks.append((time.perf_counter(), sum(progress.train_seconds)))
 
-        changed = recipe.with_train(epochs=epochs, steps_per_epoch=steps, lr=HARMLESS_LR, encoder_lr=None)
-        result = fit(sources, changed, hardware=hardware, checkpoint=checkpoint, on_epoch=mark)
+        changed = recipe.with_train(
+            epochs=epochs, steps_per_epoch=steps, lr=HARMLESS_LR, encoder_lr=None, subset=None
+        )
+        target = next(iter(sources.values())) if recipe.adapts else None
+        result = fit(
+            sources, changed, hardware=hardware, checkpoint=checkpoint, unlabelled=target, on_epoch=mark
+        )
         return result, [(end[0] - start[0], end[1] - start[1]) for start, end in pairwise(marks)]
 
     with TemporaryDirectory() as folder:

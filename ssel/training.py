@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -16,6 +17,7 @@ from ssel.domain import Domain
 from ssel.evaluate import Evaluation, evaluate
 from ssel.functional import batch_norms
 from ssel.optimizer import schedule
+from ssel.sampling import Stream, generator
 from ssel.step import Stepper
 
 TRACE_POINTS = 200
@@ -30,13 +32,15 @@ class Training:
     ) -> None:
         self.stepper, self.batches, self.validation = stepper, batches, validation
         self.model, self.network = stepper.model, stepper.model.network
-        self.total_steps, self.steps_done = total_steps, 0
+        self.total_steps, self.steps_done, self.pool = total_steps, 0, batches.pool
 
     def train(self, steps: range, progress: Progress) -> dict[str, float]:
         """The mean of each loss."""
         started, total = time.perf_counter(), self.total_steps
         self.stepper.enter_training()
         self._between_steps(steps.start)
+        for method in self.model.methods:
+            method.before_epoch(self)
         losses, traced = [], []
         for step, batch in zip(steps, self.batches.over(steps), strict=True):
             stepped = self.stepper(batch, schedule(self.batches.config, step, total))
@@ -70,6 +74,8 @@ class Training:
         results = self._evaluations()
         scores = {"val_acc": fmean(r.accuracy for r in results.values()), "val_loss": _mean_loss(results)}
         scores |= {f"val_acc_{name}": result.accuracy for name, result in results.items()}
+        if (metric := self.batches.config.select_by) != "accuracy":
+            scores["val_score"] = fmean(result.score(metric) for result in results.values())
         by_head = list(zip(*(result.head_accuracies for result in results.values()), strict=True))
         if len(by_head) > 1:
             scores |= {f"head_acc_{head}": fmean(accuracies) for head, accuracies in enumerate(by_head, 1)}
@@ -92,6 +98,23 @@ class Training:
         owner.set_weights(self)
         yield
         self.network.load_state_dict(live)
+
+    def score_on(self, domain: Domain) -> float:
+        seen = evaluate(self.network, domain, self.batches.image_size, self.stepper.hardware)
+        return seen.score(self.batches.config.select_by)
+
+    def sweep(self, *, unlabelled: bool = False) -> Evaluation:
+        workers.average_in_place(self.network.buffers())
+        batches = (unlabelled and self.batches.unlabelled) or self.batches
+        parts = [
+            vars(evaluate(self.network, own, batches.image_size, batches.hardware, len(own))).values()
+            for own in batches.domains
+        ]
+        self.stepper.enter_training()
+        return Evaluation(*map(torch.cat, zip(*parts, strict=True)))
+
+    def generator(self) -> np.random.Generator:
+        return generator(self.batches.seed, Stream.METHOD, self.steps_done, 0)
 
     def reset_optimizer(self) -> None:
         self.stepper.optimizer.reset()

@@ -79,9 +79,21 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
+        return _SumAndShare.apply(gradient)
+
+
+class _SumAndShare(torch.autograd.Function):
+    """`_Gather`'s derivative, and the reverse, so that second-order methods work."""
+
+    @staticmethod
+    def forward(context: Any, gradient: Tensor) -> Tensor:
         # Each worker has the whole term, so this sum undoes the later mean over workers.
         dist.all_reduce(gradient := gradient.clone(memory_format=torch.contiguous_format))
         return gradient[:, share(gradient.shape[1])]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return _Gather.apply(gradient)
 
 
 def join(own: Tensor, start: int, total: int) -> Tensor:

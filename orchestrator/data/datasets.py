@@ -1,4 +1,4 @@
-"""Finds the experiment's datasets and says which domains are held out."""
+"""Finds the experiment's datasets."""
 
 import re
 from collections import Counter
@@ -6,16 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.data import archives, digits
-from orchestrator.data.class_map import Rule, apply_rules, check_classes, refuse_unused, rules_of
+from orchestrator.data.class_map import Rule, apply_rules, refuse_unused, rules_of
 from orchestrator.data.config import DatasetConfig
 from orchestrator.data.copies import download, find_copy, how_to_get
-from orchestrator.data.folders import EXPECTED
 from orchestrator.data.known import BENCHMARKS, Benchmark, benchmark_named, benchmark_with
 from orchestrator.data.manifest import Manifest, for_training
-from orchestrator.data.names import SPLITS, Split, name_key, some
+from orchestrator.data.names import Split, name_key
 from orchestrator.data.sources import read_source
 from orchestrator.data.summary import count_differences
-from orchestrator.records import MEAN
 from orchestrator.storage import Location, Remote, user_location
 from ssel.errors import InputError, unknown
 
@@ -80,61 +78,6 @@ def download_missing(datasets: list[Dataset], data_root: Location) -> None:
         # Two benchmarks may come from one download.
         if not dataset.found and dataset.benchmark and not find_copy(dataset.benchmark, data_root):
             download(dataset.benchmark, data_root)
-
-
-def held_out_domains(targets: Sequence[str], datasets: list[Dataset]) -> dict[str, list[str]]:
-    for dataset in datasets:
-        _check_domains(dataset)
-    if [name_key(target) for target in targets] == ["all"]:
-        held_out = {dataset.name: _all_targets(dataset) for dataset in datasets}
-    else:
-        for target in targets:
-            if not any(own.is_called(domain, target) for own in datasets for domain in own.domains):
-                raise unknown("domain in targets", target, [name for own in datasets for name in own.domains])
-        held_out = {
-            own.name: [domain for domain in own.domains if any(own.is_called(domain, t) for t in targets)]
-            for own in datasets
-        }
-    for dataset in datasets:
-        if not held_out[dataset.name]:
-            raise InputError(f"targets names no domain of {dataset.name}. Add one, or drop it from datasets.")
-        _check_sources(dataset, held_out[dataset.name])
-    return held_out
-
-
-def _check_domains(dataset: Dataset) -> None:
-    if len(dataset.domains) < 2:
-        raise InputError(
-            f"{dataset.name} holds one domain only, {dataset.domains[0]}. Holding one out takes 2."
-        )
-    if MEAN in dataset.domains:
-        raise InputError(
-            f"{dataset.name} has a domain called {MEAN}, which names the tables' average. Rename it."
-        )
-    if dataset.found:
-        check_classes(dataset.name, dataset.manifest)
-
-
-def _all_targets(dataset: Dataset) -> list[str]:
-    if dataset.benchmark and dataset.benchmark.targets:
-        return [own for own in dataset.domains if dataset.benchmark.domain(own) in dataset.benchmark.targets]
-    if all(name_key(domain) in SPLITS for domain in dataset.domains):
-        raise InputError(
-            f"{dataset.name} holds the splits {some(dataset.domains)} and no domains. {EXPECTED}. "
-            "To hold out a split all the same, name it in targets."
-        )
-    return dataset.domains
-
-
-def _check_sources(dataset: Dataset, targets: list[str]) -> None:
-    if not dataset.follows_splits:
-        return
-    for name, images in dataset.manifest.domains.items():
-        if targets != [name] and not any(image.splits & Split.TRAIN for image in images):
-            raise InputError(
-                f"Domain {name} of {dataset.name} has no training split, so it cannot be a source. "
-                "Hold out only that domain, or set `splits: random`."
-            )
 
 
 def _find(config: DatasetConfig, data_root: Location) -> Dataset:

@@ -21,6 +21,7 @@ Drawn = Iterator[tuple[str, str, Image.Image]]  # domain, class and image
 
 LABEL_NOISE = 0.25
 COLOR_NOISE = {"+90%": 0.1, "+80%": 0.2, "-90%": 0.9}
+TABLEAU_10 = "1f77b4 ff7f0e 2ca02c d62728 9467bd 8c564b e377c2 7f7f7f bcbd22 17becf"
 CIFAR_ARCHIVE, CIFAR_FOLDER = "cifar-10-python.tar.gz", "cifar-10-batches-py"
 
 
@@ -41,7 +42,8 @@ def _mnist_variant(name: str, files: list[Location]) -> Path:
         rng = np.random.default_rng(0)
         order = rng.permutation(len(images))
         dealt = images[order], digits[order]
-        _write(folder, name, _colored(*dealt, rng) if name == "coloredmnist" else _rotated(*dealt))
+        variants = {"coloredmnist": _colored(*dealt, rng), "rotatedmnist": _rotated(*dealt)}
+        _write(folder, name, variants.get(name) or _in_palettes(*dealt))
 
     return unpacked(name, [version_of(file) for file in files], write)
 
@@ -71,6 +73,15 @@ def _rotated(images: np.ndarray, digits: np.ndarray) -> Drawn:
     for number, (image, digit) in enumerate(zip(images, digits, strict=True)):
         angle = angles[number % len(angles)]
         yield angle, str(digit), Image.fromarray(image).rotate(int(angle), Image.Resampling.BILINEAR)
+
+
+def _in_palettes(images: np.ndarray, digits: np.ndarray) -> Drawn:
+    """DomainLab's (Sun et al., 2024), but no digit is in two domains."""
+    colors = np.array([*bytes.fromhex(TABLEAU_10)]).reshape(-1, 3)
+    for number, (image, digit) in enumerate(zip(images, digits, strict=True)):
+        domain, ink = number % len(colors), image[:, :, None] / 255
+        pixels = ink * colors[domain] + (1 - ink) * colors[(3 - domain) % len(colors)]
+        yield f"palette{domain}", str(digit), Image.fromarray(pixels.round().astype(np.uint8))
 
 
 def cifar10(folders: Iterable[Location]) -> Path | None:

@@ -155,6 +155,15 @@ BENCHMARKS = {
             defaults=NOT_AUGMENTED,
         ),
         Benchmark(
+            name="palettemnist",
+            counts={f"palette{number}": 7000 for number in range(10)},
+            classes=10,
+            source="the four IDX files of MNIST",
+            download=MNIST,
+            other_names=("mnistcolor10",),
+            defaults=NOT_AUGMENTED,
+        ),
+        Benchmark(
             name="cifar10",
             counts={"train": 50000, "test": 10000},
             classes=10,

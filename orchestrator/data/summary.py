@@ -1,6 +1,6 @@
 """What a reader of the results should know about a dataset."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from orchestrator.data.known import BENCHMARKS
 from orchestrator.data.names import some
@@ -35,8 +35,9 @@ def classes_of(domains: Domains) -> set[str]:
 
 
 def dataset_notes(
-    dataset: str, benchmark: str | None, domains: Domains, targets: Collection[str]
+    dataset: str, benchmark: str | None, domains: Domains, folds: Mapping[tuple[str, tuple[str, ...]], int]
 ) -> list[str]:
+    """`folds` gives, for a target and its sources, how many of its images they hold too."""
     notes = [f"{dataset} {text}"] if (text := differences(benchmark, domains)) else []
     if any(domain.follows_splits for domain in domains.values()):
         notes.append(
@@ -48,14 +49,15 @@ def dataset_notes(
             notes.append(f"{dataset}/{name}: unreadable files left out: {len(domain.unreadable)}.")
         if lacking := sorted(classes - domain.class_counts.keys()):
             notes.append(f"{dataset}/{name} has no image of: {some(lacking)}.")
-        if name not in targets:
-            continue
-        if domain.shared:
-            notes.append(f"{dataset}/{name}: images that a source also holds: {domain.shared}.")
+    for (name, sources), shared in folds.items():
+        domain, is_rest = domains[name], len(sources) == len(domains) - 1
+        where = f"{dataset}/{name}" + ("" if is_rest else f" from {'+'.join(sources)}")
+        if shared:
+            notes.append(f"{where}: images that a source also holds: {shared}.")
         if domain.shared_groups:
-            notes.append(f"{dataset}/{name}: groups that a source also holds: {domain.shared_groups}.")
-        seen = classes_of({other: own for other, own in domains.items() if other != name})
-        if unseen := sorted(domain.class_counts.keys() - seen):
+            holder = "a source" if is_rest else "another domain"
+            notes.append(f"{where}: groups that {holder} also holds: {domain.shared_groups}.")
+        if unseen := sorted(domain.class_counts.keys() - classes_of({own: domains[own] for own in sources})):
             count = sum(domain.class_counts[label] for label in unseen)
-            notes.append(f"{dataset}/{name}: no source has {some(unseen)}; {count} images count as wrong.")
+            notes.append(f"{where}: no source has {some(unseen)}; {count} images count as wrong.")
     return notes

@@ -20,6 +20,7 @@ class ANDMask(Method):
     name = "andmask"
     paper = "Parascandolo et al., Learning Explanations That Are Hard to Vary, 2021"
     min_domains = 2
+    ranges = {"tau": {"uniform": [0.5, 1]}}
 
     @dataclass(frozen=True, kw_only=True)
     class Config:

@@ -1,10 +1,10 @@
 from torch import Tensor
 
-from ssel.method import Penalty
+from ssel.method import Alignment
 from ssel.network import Network, Pass
 
 
-class CORAL(Penalty):
+class CORAL(Alignment):
     """Penalises the gaps between the domains' feature means and covariances.
 
     DomainBed runs a forward pass for each domain, which differs only in batch norm's statistics.
@@ -12,11 +12,11 @@ class CORAL(Penalty):
 
     name = "coral"
     paper = "Sun and Saenko, Deep CORAL, 2016"
-    min_domains = 2
     min_batch = 2
+    ranges = {"weight": {"loguniform": [0.1, 10]}}
 
     def penalty(self, p: Pass, network: Network) -> dict[str, Tensor]:
-        features = p.by_domain(p.encoded.features)  # [D, n, F]
+        features = self.features_by_domain(p)  # [D, n, F]
         means = features.mean(dim=1, keepdim=True)
         covariances = (features - means).mT @ (features - means) / (features.shape[1] - 1)
         # The mean squared gap over all pairs is twice the variance.

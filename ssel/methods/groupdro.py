@@ -18,6 +18,7 @@ class GroupDRO(Method):
     name = "groupdro"
     paper = "Sagawa et al., Distributionally Robust Neural Networks for Group Shifts, 2020"
     min_domains = 2
+    ranges = {"eta": {"loguniform": [1e-3, 0.1]}}
 
     @dataclass(frozen=True, kw_only=True)
     class Config:

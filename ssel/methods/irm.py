@@ -19,6 +19,7 @@ class IRM(AnnealedPenalty):
     paper = "Arjovsky et al., Invariant Risk Minimization, 2019"
     min_domains = 2
     min_batch = 2
+    ranges = {"weight": {"loguniform": [0.1, 1e5]}, "anneal": {"loguniform": [2e-4, 0.9]}}
 
     @dataclass(frozen=True, kw_only=True)
     class Config(AnnealedPenalty.Config):

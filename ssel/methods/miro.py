@@ -20,6 +20,7 @@ class MIRO(Penalty):
     paper = "Cha et al., Domain Generalization by Mutual-Information Regularization, 2022"
     needs = ("a trainable encoder", "pretrained weights", "an encoder with stages")
     lr_factor = 10
+    ranges = {"weight": {"loguniform": [1e-3, 1]}}
 
     @dataclass(frozen=True, kw_only=True)
     class Config(Penalty.Config):

@@ -22,6 +22,7 @@ class Mixup(Method):
     paper = "Zhang et al., mixup, 2018; across domains, Yan et al., 2020"
     is_reconstructed = True
     draws_at_random = True
+    ranges = {"alpha": {"loguniform": [0.1, 10]}}
 
     @dataclass(frozen=True, kw_only=True)
     class Config:

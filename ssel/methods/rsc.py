@@ -20,6 +20,7 @@ class RSC(Method):
 
     name = "rsc"
     paper = "Huang et al., Self-Challenging Improves Cross-Domain Generalization, 2020"
+    ranges = {"features": {"uniform": [0, 0.5]}, "samples": {"uniform": [0, 0.5]}}
 
     @dataclass(frozen=True, kw_only=True)
     class Config:

@@ -22,6 +22,7 @@ class SagNet(Penalty):
     name = "sagnet"
     paper = "Nam et al., Reducing Domain Gap by Reducing Style Bias, 2021"
     draws_at_random = True
+    ranges = {"weight": {"loguniform": [0.01, 10]}}
 
     @dataclass(frozen=True, kw_only=True)
     class Config(Penalty.Config):

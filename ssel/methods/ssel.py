@@ -25,6 +25,7 @@ class SSEL(Method):
     name = "ssel"
     paper = "Domain generalization for image classification based on simplified self ensemble learning, 2025"
     is_reconstructed = True
+    ranges = {"gamma": {"uniform": [0.5, 5]}, "heads": [2, 3]}
 
     @dataclass(frozen=True, kw_only=True)
     class Config:

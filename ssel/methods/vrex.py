@@ -17,6 +17,7 @@ class VREx(AnnealedPenalty):
     name = "vrex"
     paper = "Krueger et al., Out-of-Distribution Generalization via Risk Extrapolation, 2021"
     min_domains = 2
+    ranges = {"weight": {"loguniform": [0.1, 1e5]}, "anneal": {"loguniform": [2e-4, 0.9]}}
 
     @dataclass(frozen=True, kw_only=True)
     class Config(AnnealedPenalty.Config):

@@ -1,0 +1,21 @@
+# DFAS's second setting: each domain alone is the source, and is scored on every other.
+datasets: [pacs]
+data_root: ~/data
+sources: each
+targets: all
+seeds: 3
+methods: [erm, dfas]
+encoder: resnet18
+pretrained: true
+train:
+  epochs: 30
+  batch_size: 128
+  domains_per_step: 8
+  lr: 1e-2
+  encoder_lr: 1e-3
+  weight_decay: 5e-4
+  optimizer: sgd
+  schedule: step
+  image_size: 224
+  steps_per_epoch: null
+  augment: {crop: 0.7, flip: true, color: 0.3, grey: 0.1}

@@ -1,0 +1,1 @@
+"""A row's candidates, from the experiment's `search` and `sampling`."""
