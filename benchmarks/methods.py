@@ -20,13 +20,14 @@ RUN_STEPS = 1000
 
 def stepper_of(method: str, hardware: ssel.Hardware) -> Stepper:
     recipe = ssel.Recipe(method=method, train=ssel.TrainConfig(lr=1e-6))
-    return Stepper(recipe.build(7, DOMAINS, hardware, steps=RUN_STEPS), recipe.train, hardware)
+    model = recipe.build(7, DOMAINS, hardware, steps=RUN_STEPS, unlabelled=IMAGES)
+    return Stepper(model, recipe.train, hardware)
 
 
 def last_batch(hardware: ssel.Hardware) -> Batch:
     rows = torch.arange(DOMAINS * IMAGES, device=hardware.device)
     images = torch.rand(len(rows), 3, SIZE, SIZE, device=hardware.device, dtype=hardware.dtype)
-    return Batch(images, rows % 7, rows // IMAGES, rows[0] + RUN_STEPS - 1, DOMAINS)
+    return Batch(images, rows % 7, rows // IMAGES, rows[0] + RUN_STEPS - 1, DOMAINS, rows)
 
 
 def step_seconds(stepper: Stepper, batch: Batch) -> float:
@@ -59,8 +60,9 @@ def methods(names: Iterable[str] = METHODS) -> None:
     erm_bytes = held_bytes(erm, batch)
     for name in names:
         stepper = stepper_of(name, hardware)
-        memory = held_bytes(stepper, batch) / erm_bytes
-        ratios = [step_seconds(stepper, batch) / step_seconds(erm, batch) for _ in range(PAIRS)]
+        own = batch._replace(unlabelled=batch.part(slice(1))) if ssel.Recipe(method=name).adapts else batch
+        memory = held_bytes(stepper, own) / erm_bytes
+        ratios = [step_seconds(stepper, own) / step_seconds(erm, batch) for _ in range(PAIRS)]
         rows.append({"method": name, "x time": median(ratios), "x memory": memory})
     print_table(f"Methods against ERM, on {hardware.describe()['device']}", rows)
 

@@ -1,6 +1,7 @@
 """How one trial's records look as a W&B run."""
 
 import os
+from statistics import fmean
 from typing import Any, Literal
 
 from orchestrator.grid import Grid, TrialState
@@ -75,13 +76,15 @@ def run_id(grid: Grid, trial: TrialState) -> str:
 
 def outcome(trial: TrialState) -> dict[str, Any]:
     record = trial.record
-    score = record.scores.get(trial.bracket.target)
+    scores = [record.scores[own].test_acc for own in trial.bracket.scored_on if own in record.scores]
     return {
         "status": trial.verdict.status,
         "selected": trial.verdict.selected,
         "epochs": len(record.val_curve),
         "best_val_acc": record.val_acc,
-        "test_acc": score.test_acc if score else None,
+        "test_acc": fmean(scores) if scores else None,
+        "adaptation": trial.bracket.adaptation,
+        "selection": trial.bracket.selection,
         "error": record.error,
     }
 

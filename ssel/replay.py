@@ -1,4 +1,4 @@
-"""Replays the forward and backward pass as one CUDA graph, since launching each kernel starves a fast card."""
+"""Replays a step's passes as one CUDA graph, since launching each kernel starves a fast card."""
 
 import warnings
 from collections.abc import Callable

@@ -46,5 +46,14 @@ def tiny_recipe(method="ssel", encoder="small_cnn", options=None, **train):
     )
 
 
+def target_of(recipe, **options):
+    """Unlabelled images, if the recipe wants them."""
+    return tensor_domain(4, **options)[0] if recipe.adapts else None
+
+
 def same_weights(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def held_out(part):
+    return [target for fold in part.folds for target in fold.targets]

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from orchestrator.console import say
 from orchestrator.data.config import DATA_KEYS, parse_data_settings
 from orchestrator.data.copies import how_to_get
-from orchestrator.data.datasets import find_datasets, held_out_domains
+from orchestrator.data.datasets import find_datasets
+from orchestrator.folds import find_folds
 from orchestrator.settings import Settings, is_experiment, read_settings
 from ssel.errors import InputError
 
@@ -17,9 +18,10 @@ def check(dataset: str, overrides: Sequence[str]) -> None:
     if is_experiment(dataset) or settings.values.keys() - {*DATA_KEYS}:
         from orchestrator.experiment import parse_experiment
 
-        targets = parse_experiment(settings).grid.targets
+        grid = parse_experiment(settings).grid
+        sources, targets = grid.sources, grid.targets
     else:
-        targets = ("all",)
+        sources, targets = ("rest",), ("all",)
     data = parse_data_settings(settings)
     for found in (datasets := find_datasets(data.datasets, data.root)):
         if not found.found and found.benchmark:
@@ -30,7 +32,7 @@ def check(dataset: str, overrides: Sequence[str]) -> None:
                 f"{found.name} is not in {data.root}. {advice}{how_to_get(found.benchmark, data.root)}"
             )
         audit(found)
-    held_out_domains(targets, datasets)
+    find_folds(sources, targets, datasets)
 
 
 def prepare(dataset: str, overrides: Sequence[str], address: str | None) -> None:

@@ -70,7 +70,7 @@ class Space:
                 yield chosen
 
     def _draw(self, number: int) -> dict[str, Any]:
-        """Only the keys of a broken constraint are drawn again, and a method's own rather than shared ones."""
+        """Only a broken constraint's keys are drawn again, and a method's own rather than shared ones."""
         free = {key: own for key, own in self.axes.items() if isinstance(own, Choice | Spread)}
         tries, shared_number = dict.fromkeys(free, 0), number % (self.config.pool or MOST_CANDIDATES)
         for _ in range(MOST_TRIES):

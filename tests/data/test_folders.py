@@ -6,7 +6,7 @@ import yaml
 from orchestrator.data.names import Split
 from ssel import InputError
 from tests.data.reading import class_counts, command, counts, plan_of, read, touch_all
-from tests.samples import write_dataset
+from tests.samples import held_out, write_dataset
 
 VLCS_MINI = {
     "bird": ["vogel", "flying"],
@@ -86,7 +86,7 @@ def test_vlcs_in_its_older_layout_has_every_image_once(tmp_path, full, parts):
     ]
     touch_all(tmp_path / "VLCS", files)
     (part,) = plan_of("vlcs", data_root=str(tmp_path), targets=["VOC2007", "sun"]).datasets
-    assert part.targets == ["PASCAL", "SUN"]
+    assert held_out(part) == ["PASCAL", "SUN"]
     assert class_counts(part.dataset, "SUN") == dict.fromkeys(["bird", "car", "chair", "dog", "person"], 4)
 
 

@@ -15,7 +15,7 @@ from orchestrator.plan import make_plan
 from orchestrator.settings import read_settings
 from ssel import AugmentConfig, InputError
 from tests.data.reading import as_archive, as_parquet, command, counts, plan_of, read, touch_all
-from tests.samples import write_dataset
+from tests.samples import held_out, write_dataset
 from tests.servers import file_server
 
 PACS_FILE = "train-00000-of-00001.parquet"
@@ -60,7 +60,8 @@ def test_every_spelling_is_the_same_office_home_domain(tmp_path, spelling):
     write_dataset(tmp_path / "office_home", ["Art", "Clipart", "Product", spelling], 1)
     (part,) = plan_of("officehome", data_root=str(tmp_path), targets="Real World").datasets
     assert (
-        part.targets == [spelling] and "Product 3 of 4,439, Real World 3 of 4,357. " in part.dataset.notes[0]
+        held_out(part) == [spelling]
+        and "Product 3 of 4,439, Real World 3 of 4,357. " in part.dataset.notes[0]
     )
 
 
@@ -179,5 +180,5 @@ def test_cifar10_holds_out_its_test_images_and_loads_no_other_pickle(served, mon
     monkeypatch.setattr(CIFAR10, "test_list", [["test_batch", sums["test_batch"]]])
     monkeypatch.setitem(CIFAR10.meta, "md5", sums["batches.meta"])
     (part,) = plan_of("CIFAR-10").datasets
-    assert (part.targets, counts(part.dataset)) == (["test"], {"test": 4, "train": 8})
+    assert (held_out(part), counts(part.dataset)) == (["test"], {"test": 4, "train": 8})
     assert part.dataset.manifest.classes("test") == {"cat", "dog"}

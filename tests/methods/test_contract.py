@@ -12,9 +12,24 @@ from ssel.objective import objective
 from ssel.optimizer import schedule
 from ssel.registry import METHODS
 from ssel.testing import check_method
-from tests.samples import CPU, same_weights, tensor_sources, tiny_recipe
+from tests.samples import CPU, same_weights, target_of, tensor_sources, tiny_recipe
 
-REFUSED = [{"groupdro", "andmask"}, {"swad", "ema"}]
+RIVALS = [
+    {"groupdro", "andmask", "matchdg"},
+    {"swad", "ema"},
+    {"ssel", "dfas", "diva", "hduva"},
+    {"masf", "dfas", "mldg"},
+    {"masf", "dfas", "matchdg"},
+]
+ACROSS_DOMAINS = {"dann", "coral", "mmd", "vrex", "groupdro", "andmask", "fishr"}
+
+
+def refusal(pair):
+    if any(pair <= rivals for rivals in RIVALS):
+        return r"both .*; drop one"
+    if "fishr" in pair and pair & {"ssel", "dfas", "diva", "hduva"}:
+        return "fishr needs a linear classifier"
+    return "dfas passes on 1 at a time" if "dfas" in pair and pair & ACROSS_DOMAINS else None
 
 
 def test_every_method_resumes_exactly_works_across_workers_and_never_stalls_a_gpu():
@@ -73,7 +88,8 @@ def pretrained(tmp_path_factory):
 
 def train_briefly(recipe, **options):
     train = replace(recipe.train, epochs=1, steps_per_epoch=3, image_size=32, lr=0.01)
-    return ssel.fit(tensor_sources(per_class=4), replace(recipe, train=train), **options)
+    sources, unlabelled = tensor_sources(3, per_class=4), target_of(recipe, per_class=4)
+    return ssel.fit(sources, replace(recipe, train=train), unlabelled=unlabelled, **options)
 
 
 @pytest.mark.long
@@ -86,8 +102,8 @@ def test_every_pair_trains_or_is_refused_with_a_reason(pretrained, encoder):
 
     alone = {name: loss(name) for name in METHODS.keys() - {"erm"}}
     for pair in combinations(alone, 2):
-        if {*pair} in REFUSED:
-            with pytest.raises(ssel.InputError, match=r"both .*; drop one"):
+        if cause := refusal({*pair}):
+            with pytest.raises(ssel.InputError, match=cause):
                 loss(*pair)
         else:
             # Three steps may have no valley, and then SWAD rightly tests the last weights.
@@ -98,11 +114,22 @@ def test_every_pair_trains_or_is_refused_with_a_reason(pretrained, encoder):
 @pytest.mark.parametrize("encoder", ["test_resnet", "test_vit"])
 @pytest.mark.parametrize("precision", ["bf16", "fp32"])
 def test_all_that_can_be_combined_train_together(pretrained, encoder, precision):
-    recipe = pretrained(
-        tiny_recipe("+".join(name for name in METHODS if name not in ("groupdro", "ema"))), encoder
-    )
+    rivals = ("groupdro", "matchdg", "ema", "dfas", "diva", "hduva", "mldg", "fishr")
+    recipe = pretrained(tiny_recipe("+".join(name for name in METHODS if name not in rivals)), encoder)
     (row,) = train_briefly(recipe, hardware=ssel.Hardware.detect("cpu", precision)).history
     assert all(row[f"{name}_penalty"] for name in ("vrex", "coral", "mmd", "irm", "miro"))
+
+
+@pytest.mark.parametrize(
+    ("method", "encoder", "columns"),
+    [
+        ("diva+dann+mldg+dial", "test_resnet", ["diva_kl", "mldg_held_out_loss", "dial_adversarial_loss"]),
+        ("jigen+dann", "test_vit", ["jigen_puzzle_loss"]),
+    ],
+)
+def test_domainlabs_showcase_stacks(pretrained, method, encoder, columns):
+    (row,) = train_briefly(pretrained(tiny_recipe(method), encoder), hardware=CPU).history
+    assert all(row[name] > 0 for name in [*columns, "dann_domain_loss"])
 
 
 @pytest.mark.parametrize(
@@ -112,6 +139,9 @@ def test_all_that_can_be_combined_train_together(pretrained, encoder, precision)
         ("irm", 3, {"batch_size": 1}, "irm needs a train.batch_size of at least 2"),
         ("miro", 3, {}, "miro needs pretrained weights"),
         ("swad+ema", 3, {}, "swad and ema both choose the weights"),
+        ("mldg+coral", 2, {}, "coral compares 2 domains, but mldg passes on 1 at a time"),
+        ("ssel+fishr", 3, {}, "fishr needs a linear classifier"),
+        ("dfas", 1, {"batch_size": 2}, "dfas needs a train.batch_size of at least 4"),
     ],
 )
 def test_what_cannot_work_is_refused_with_every_reason(method, sources, train, cause):

@@ -63,6 +63,7 @@ def test_every_method_is_clearly_above_chance_on_real_photographs(real_data, met
     sources = {
         name: load_domain(real_data / "pacs_mini" / name, recipe.kept_side) for name in ("cartoon", "photo")
     }
-    result = ssel.fit(sources, recipe)
+    target = load_domain(real_data / "pacs_mini" / "sketch", recipe.kept_side) if recipe.adapts else None
+    result = ssel.fit(sources, recipe, unlabelled=target)
     print(method, accuracy := result.history[result.progress.best_epoch - 1]["val_acc"])
     assert accuracy > 2 / 7

@@ -10,7 +10,7 @@ from orchestrator.experiment import parse_experiment
 from orchestrator.plan import make_plan
 from orchestrator.ray_runtime import JOB_VARIABLE
 from orchestrator.settings import read_settings
-from tests.samples import write_dataset
+from tests.samples import held_out, write_dataset
 
 FILE = """\
 datasets: [photos]
@@ -53,7 +53,7 @@ def test_a_file_as_editors_save_it(tmp_path, encoding):
     write_dataset(tmp_path / "photos", per_class=1)
     (tmp_path / "e.yaml").write_text(FILE.replace("\n", "\r\n"), encoding, newline="")
     (part,) = plan_of(tmp_path / "e.yaml").datasets
-    assert (part.recipes[0].train.lr, part.recipes[0].train.epochs, part.targets) == (
+    assert (part.recipes[0].train.lr, part.recipes[0].train.epochs, held_out(part)) == (
         0.001,
         10,
         ["a", "b", "c"],
@@ -63,7 +63,7 @@ def test_a_file_as_editors_save_it(tmp_path, encoding):
 def test_paths_in_overrides_start_from_the_current_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(write_dataset(tmp_path / "elsewhere" / "photos", ["2019", "2020"], per_class=1).parent)
     (tmp_path / "e.yaml").write_text(FILE)
-    assert plan_of(tmp_path / "e.yaml", "datasets=photos", "targets=[2019]").datasets[0].targets == ["2019"]
+    assert held_out(plan_of(tmp_path / "e.yaml", "datasets=photos", "targets=[2019]").datasets[0]) == ["2019"]
 
 
 def test_a_benchmark_is_found_under_its_usual_spelling(tmp_path):
@@ -71,7 +71,7 @@ def test_a_benchmark_is_found_under_its_usual_spelling(tmp_path):
     (part,) = plan_of(
         "full_grid", f"data_root={tmp_path}", "datasets=officehome", "targets=real world"
     ).datasets
-    assert (part.dataset.name, part.targets) == ("officehome", ["Real_World"])
+    assert (part.dataset.name, held_out(part)) == ("officehome", ["Real_World"])
 
 
 def test_a_method_meets_only_its_own_options():
