@@ -231,7 +231,7 @@ def _own_identity(choice: EncoderChoice) -> str:
     digest = hashlib.sha256(choice.plugin.source.encode() if choice.plugin else b"")
     for tensor in _loaded_weights(choice).values():
         if tensor is not None:
-            digest.update(tensor.float().contiguous().numpy())
+            digest.update(tensor.float().contiguous().numpy().data)
     return digest.hexdigest()
 
 

@@ -49,7 +49,7 @@ def step_gradients(
     directions = rule.direction(plain)
     with torch.no_grad():
         ahead = torch._foreach_add(list(parameters), list(directions), alpha=-rate)
-    names = {parameter: name for name, parameter in model.named_parameters()}
+    names: dict[Tensor, str] = {parameter: name for name, parameter in model.named_parameters()}
     moved = {names[old]: new.requires_grad_() for old, new in zip(parameters, ahead, strict=True)}
     losses = functional_call(
         model, moved, lambda: rule.meta_losses(probe(model.network, meta_test, hardware))

@@ -83,7 +83,7 @@ class FuzzyWMMD(Method):
         losses = network.predictor.loss(prediction, labels.clamp(min=0))[0] * (labels >= 0)
         kept = workers.mean((labels >= 0).float().sum()).clamp(min=1e-6)
 
-        weights = label_shares(p.batch.labels, self.shapes.classes) @ self.class_weights
+        weights = (label_shares(p.batch.labels, self.shapes.classes) * self.class_weights).sum(dim=1)
         discrepancy = weighted_mmd(
             p.by_domain(source).flatten(0, 1), workers.by_domain(target, 1)[0], p.by_domain(weights).flatten()
         )

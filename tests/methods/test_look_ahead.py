@@ -17,7 +17,7 @@ from ssel.pool import Pool
 from ssel.registry import METHODS
 from ssel.testing import check_method
 from tests.methods.parts import Perceptron, batch_of, method, model_of, near, pass_of, tensor
-from tests.samples import CPU, same_weights, tensor_sources, tiny_recipe
+from tests.samples import CPU, tensor_sources, tiny_recipe
 
 UNSCALED = torch.amp.GradScaler("cpu", enabled=False)
 
@@ -121,7 +121,7 @@ def test_dfas_split_is_harder_to_learn_than_random_ones():
     head, features, labels = model.network.predictor, torch.randn(200, 8).double(), torch.arange(200) % 3
 
     def losses(weight):
-        return head.loss(functional_call(head, {"weight": weight}, Encoded(None, features)), labels)[0]
+        return head.loss(functional_call(head, {"weight": weight}, (Encoded(None, features),)), labels)[0]
 
     def after_a_step(is_hard):
         (gradient,) = torch.autograd.grad(losses(head.weight)[~is_hard].mean(), head.weight)
@@ -139,6 +139,6 @@ def test_dfas_trains_on_one_domain_and_each_ablation_differs():
         return ssel.fit(tensor_sources(sources, noise=200), recipe, hardware=CPU)
 
     assert all(row["dfas_split_loss_2"] > row["dfas_split_loss_1"] for row in train(1).history[1:])
-    weights = train().network.state_dict()
+    usual = train().history[-1]["val_loss"]
     for ablation in ({"split": "random"}, {"split": "domain"}, {"l2_head": False}):
-        assert not same_weights(weights, train(**ablation).network.state_dict())
+        assert train(**ablation).history[-1]["val_loss"] != usual

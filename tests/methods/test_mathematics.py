@@ -155,7 +155,7 @@ def test_mixup_blends_the_losses_of_a_ring_of_domains(domains):
         domains == 1 or (partner // 2 != p.batch.domains).all()
     )
     losses = [cross_entropy(p.prediction.logits, own, reduction="none") for own in (labels, labels[partner])]
-    torch.testing.assert_close(p.loss.float(), 0.75 * losses[0] + 0.25 * losses[1])
+    torch.testing.assert_close(p.loss, 0.75 * losses[0] + 0.25 * losses[1])
 
 
 def test_beta_has_its_distributions_moments():
