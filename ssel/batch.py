@@ -90,11 +90,11 @@ class TrainingBatches:
         if unlabelled is not None:
             self.unlabelled = TrainingBatches([unlabelled], config, image_size, seed + SEEDS, hardware)
 
-    def over(self, steps: range) -> Iterator[Batch]:
-        targets = self.unlabelled.over(steps) if self.unlabelled else repeat(None)
+    def over(self, steps: range, size: int | None = None) -> Iterator[Batch]:
+        targets = self.unlabelled.over(steps, size) if self.unlabelled else repeat(None)
         read = _ahead(self._read_step, steps, self.domains[0], self.hardware)
         for (stored, views, tags), unlabelled in zip(read, targets, strict=False):
-            inputs = _show(stored, views, self.image_size, self.hardware)
+            inputs = _show(stored, views, size or self.image_size, self.hardware)
             if views and views.changes is not None:
                 inputs = apply_changes(inputs, views.changes, self.config.augment, self.hardware)
             labels, domains, ids, places, step, draw = self.hardware.send(tags)

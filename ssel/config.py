@@ -15,6 +15,7 @@ def neutral(value: Value) -> Value:
     return field(default=value, metadata={"neutral": value})
 
 
+SIZE_STEP = 16  # pixels; each new size makes a GPU choose its kernels again
 SWITCHES = {  # the values that false and true stand for
     "crop": (1.0, 0.7),
     "color": (0.0, 0.3),
@@ -73,6 +74,7 @@ class TrainConfig:
     label_smoothing: float = neutral(0.0)
     balance_classes: bool = neutral(False)
     freeze_encoder: bool = neutral(False)
+    start_size: int | None = neutral(None)  # of the first epoch's images, which grow to `image_size`
     subset: int | None = neutral(None)  # train on this many images, with the classes balanced
     select_by: str = neutral("accuracy")  # the metric that picks epochs and candidates
 
@@ -100,13 +102,21 @@ class TrainConfig:
         require(0 <= self.weight_decay < math.inf, "train.weight_decay", self.weight_decay, "0 or more")
         if self.select_by not in METRICS:
             raise unknown("train.select_by", self.select_by, METRICS)
-        size = self.image_size
-        require(size is None or 8 <= size <= 2048, "train.image_size", size, "between 8 and 2048")
+        for name in ("image_size", "start_size"):
+            size = getattr(self, name)
+            require(size is None or 8 <= size <= 2048, f"train.{name}", size, "between 8 and 2048")
 
     @property
     def score_column(self) -> str:
         """The column of the history that selection maximises."""
         return "val_acc" if self.select_by == "accuracy" else "val_score"
+
+    def size_in(self, epoch: int, image_size: int) -> int:
+        """Of the training images, with epochs counted from 0."""
+        if self.start_size is None or epoch == self.epochs - 1:
+            return image_size
+        grown = (image_size - self.start_size) * epoch / (self.epochs - 1)
+        return min(self.start_size + SIZE_STEP * round(grown / SIZE_STEP), image_size)
 
     def step_images(self, sources: int) -> int:
         return self.batch_size * min(sources, self.domains_per_step)

@@ -242,10 +242,24 @@ def loads_weights(choice: EncoderChoice) -> bool:
 
 @cache
 def has_stages(choice: EncoderChoice) -> bool:
-    """Downloads nothing."""
-    with torch.random.fork_rng(devices=[]):
-        encoder = _create(choice._replace(pretrained=False, weights_file=None))
+    encoder = _unloaded(choice)
     try:
         return len(encoder.stage_widths()) > 1
     except AttributeError:  # its stages pass on several tensors, or are not where timm says
         return False
+
+
+@cache
+@torch.no_grad()
+def takes_size(choice: EncoderChoice, size: int) -> bool:
+    try:
+        _unloaded(choice)(torch.zeros(1, 3, size, size))
+    except (AssertionError, RuntimeError):
+        return False
+    return True
+
+
+def _unloaded(choice: EncoderChoice) -> Encoder:
+    """Downloads nothing."""
+    with torch.random.fork_rng(devices=[]):
+        return _create(choice._replace(pretrained=False, weights_file=None))

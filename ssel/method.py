@@ -18,7 +18,13 @@ from ssel.functional import precise
 from ssel.network import Network, Pass, Predictor, Shapes
 from ssel.pool import Pool
 
-Need = Literal["a trainable encoder", "pretrained weights", "an encoder with stages", "a linear classifier"]
+Need = Literal[
+    "one image size",
+    "a trainable encoder",
+    "pretrained weights",
+    "an encoder with stages",
+    "a linear classifier",
+]
 
 # One method of a recipe at most may define each of these.
 OWNED_HOOKS = {

@@ -18,6 +18,7 @@ from ssel.encoders import (
     build_encoder,
     has_stages,
     loads_weights,
+    takes_size,
     weights_identity,
 )
 from ssel.errors import InputError, unknown
@@ -114,6 +115,11 @@ class Recipe:
                 problems.append(f"{cls.name}.second_order cannot differentiate the gradient of {owners[0]}")
         if self.train.freeze_encoder and not self._gives("pretrained weights"):
             problems.append("train.freeze_encoder needs pretrained weights")
+        if start := self.train.start_size:
+            if start > self.image_size:
+                problems.append(f"train.start_size is above the image size, {self.image_size}")
+            elif self.train.freeze_encoder or not takes_size(self.encoder_choice, start):
+                problems.append("train.start_size needs a trainable encoder that takes any image size")
         if problems:
             frozen = "frozen " * self.train.freeze_encoder
             raise InputError(f"{self.method} cannot train on {frozen}{self.encoder}: {'; '.join(problems)}.")
@@ -139,6 +145,8 @@ class Recipe:
                 yield f"{cls.name} needs a train.batch_size that is a multiple of {2 * workers}"
 
     def _gives(self, need: Need) -> bool:
+        if need == "one image size":
+            return self.train.start_size is None
         if need == "a linear classifier":
             return not self._owners("predictor")
         if need == "pretrained weights":

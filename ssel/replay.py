@@ -17,10 +17,12 @@ class Replay(Generic[Result]):
     """Each call overwrites the tensors that the last one returned."""
 
     def __init__(self) -> None:
-        self.calls, self.can_record = 0, True
+        self.calls, self.can_record, self.shape = 0, True, torch.Size()
         self.recorded: tuple[torch.cuda.CUDAGraph, list[Tensor], Result] | None = None
 
     def __call__(self, work: Callable[[Batch], Result], batch: Batch) -> Result:
+        if batch.inputs.shape != self.shape:
+            self.calls, self.recorded, self.shape = 0, None, batch.inputs.shape
         self.calls += 1
         # The first call lets libraries choose their kernels.
         if self.calls == 1 or not self.can_record:

@@ -42,7 +42,8 @@ class Training:
         for method in self.model.methods:
             method.before_epoch(self)
         losses, traced = [], []
-        for step, batch in zip(steps, self.batches.over(steps), strict=True):
+        size = self.batches.config.size_in(len(progress.history), self.batches.image_size)
+        for step, batch in zip(steps, self.batches.over(steps, size), strict=True):
             stepped = self.stepper(batch, schedule(self.batches.config, step, total))
             losses.append(stepped.losses)
             progress.images += len(batch.labels) * workers.count()

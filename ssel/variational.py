@@ -90,7 +90,7 @@ class CodeClassifier(Predictor):
 class Variational(Method):
     """A subclass adds the codes that hold the domain. Every term is divided by gamma_y."""
 
-    needs = ("a trainable encoder",)
+    needs = ("a trainable encoder", "one image size")
     is_reconstructed = True
     draws_at_random = True
     activations = 2

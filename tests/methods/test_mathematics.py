@@ -242,3 +242,13 @@ def test_swad_averages_every_step_of_the_valley(losses, first, last):
     own.set_weights(run)
     steps = range(10 * first + 1, 10 * last + 11)
     assert network.weight.item() == near(sum(step**2 for step in steps) / len(steps)) and recomputed
+
+
+def test_fourier_blends_amplitudes_and_keeps_the_phase(monkeypatch):
+    images = 0.4 + 0.2 * torch.rand(2, 3, 8, 8, dtype=torch.float64)
+    monkeypatch.setattr("ssel.methods.fourier.shuffled", lambda *_: torch.tensor([1, 0]))
+    monkeypatch.setattr(torch, "rand", lambda *shape, device: torch.full(shape, 0.25))
+    before, after = (
+        torch.fft.fft2(own) for own in (images, method("fourier").augment(batch_of(images)).inputs)
+    )
+    torch.testing.assert_close(after, before.sgn() * (0.75 * before.abs() + 0.25 * before.abs().flip(0)))

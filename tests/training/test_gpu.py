@@ -1,6 +1,7 @@
 """Skipped without a GPU. These need no Ray: pytest --noconftest tests/training/test_gpu.py"""
 
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 import timm
@@ -13,7 +14,7 @@ from ssel.domain import as_domain
 from ssel.registry import METHODS
 from ssel.step import Stepper
 from ssel.timing import time_recipe
-from tests.samples import CPU, tensor_domain, tensor_sources, tiny_recipe
+from tests.samples import CPU, target_of, tensor_domain, tensor_sources, tiny_recipe
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -53,9 +54,12 @@ def test_batches_are_those_of_the_cpu():
 def test_no_step_waits_for_the_card(method, pretrained):
     recipe, hardware = pretrained(tiny_recipe(method, image_size=32, lr=1e-3)), ssel.Hardware.detect()
     (sources,) = residency.resident([domains()], hardware)
-    stepper = Stepper(recipe.build(3, 2, hardware, steps=9), recipe.train, hardware)
-    batches = TrainingBatches([*sources.values()], recipe.train, 32, 0, hardware).over(range(4))
-    stepper(next(batches), 1)
+    stepper = Stepper(recipe.build(3, 2, hardware, steps=9, unlabelled=30), recipe.train, hardware)
+    target = sources["d0"] if recipe.adapts else None
+    batches = TrainingBatches([*sources.values()], recipe.train, 32, 0, hardware, target).over(range(6))
+    for batch in islice(batches, 3):
+        stepper(batch, 1)
+    assert stepper.replay.recorded
     torch.cuda.set_sync_debug_mode("error")
     try:
         losses = [stepper(batch, 1).losses["train_loss"] for batch in batches]
@@ -68,10 +72,24 @@ def test_no_step_waits_for_the_card(method, pretrained):
 def test_every_method_trains_as_on_the_cpu(method, pretrained):
     recipe = pretrained(tiny_recipe(method, image_size=32, lr=1e-3, epochs=3, steps_per_epoch=8))
     on_cpu, on_gpu = (
-        ssel.fit(tensor_sources(), recipe, hardware=own).history[-1]["train_loss"]
+        ssel.fit(tensor_sources(), recipe, hardware=own, unlabelled=target_of(recipe)).history[-1][
+            "train_loss"
+        ]
         for own in (CPU, ssel.Hardware.detect("cuda", "fp32"))
     )
     assert on_gpu == pytest.approx(on_cpu, rel=0.25 if METHODS[method].draws_at_random else 0.05)
+
+
+@pytest.mark.parametrize("method", ["ssel+irm+groupdro+ema+lpft", "masf+fishr+coral"])
+def test_a_replayed_step_is_the_plain_one_also_while_the_images_grow(method, monkeypatch):
+    def losses():
+        recipe = tiny_recipe(method, image_size=32, start_size=16, lr=1e-2, epochs=2, steps_per_epoch=10)
+        history = ssel.fit(tensor_sources(3), recipe, hardware=ssel.Hardware.detect("cuda", "fp32")).history
+        return [row[name] for row in history for name in ("train_loss", "val_loss")]
+
+    replayed = losses()
+    monkeypatch.setattr("ssel.step.Replay", lambda: None)
+    assert replayed == pytest.approx(losses(), rel=0.01)
 
 
 def test_a_frozen_encoder_and_the_timing_that_packs_a_card(pretrained):

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import ssel
+from ssel.encoders import Encoder
 from ssel.optimizer import schedule
 from tests.samples import CPU, same_weights, tensor_domain, tensor_sources, tiny_recipe
 
@@ -134,3 +135,28 @@ def test_a_checkpoint_that_is_cut_short_or_holds_code_is_refused_unrun(tmp_path)
         with pytest.raises(ssel.InputError, match="not a whole checkpoint"):
             ssel.fit(tensor_sources(), tiny_recipe(epochs=1), hardware=CPU, checkpoint=file)
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_images_grow_to_their_full_size_and_are_validated_at_it():
+    recipe, sizes = tiny_recipe(epochs=4, steps_per_epoch=1, start_size=16, image_size=60), []
+
+    def note(module, inputs):
+        if isinstance(module, Encoder) and len(inputs[0]) > 1:
+            sizes.append((module.training, inputs[0].shape[-1]))
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(note):
+        ssel.fit(tensor_sources(1), recipe, hardware=CPU)
+    assert sizes == [own for size in (16, 32, 48, 60) for own in [(True, size), (False, 60)]]
+
+
+@pytest.mark.parametrize(
+    ("method", "encoder", "size", "cause"),
+    [
+        ("erm", "small_cnn", 64, "above the image size"),
+        ("erm", "vit_tiny_patch16_224", 16, "takes any image size"),
+        ("diva", "small_cnn", 16, "diva needs one image size"),
+    ],
+)
+def test_what_cannot_grow_is_refused(method, encoder, size, cause):
+    with pytest.raises(ssel.InputError, match=cause):
+        tiny_recipe(method, encoder, start_size=size, image_size=32).check(2)
