@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ssel.errors import InputError, NonFiniteLossError
     from ssel.hardware import Hardware
     from ssel.loop import Fit, fit
-    from ssel.method import Method, Penalty
+    from ssel.method import LookAhead, Method, Penalty
     from ssel.recipe import Recipe
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Fit",
     "Hardware",
     "InputError",
+    "LookAhead",
     "Method",
     "NonFiniteLossError",
     "Penalty",

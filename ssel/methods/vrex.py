@@ -15,6 +15,7 @@ class VREx(AnnealedPenalty):
     """
 
     name = "vrex"
+    version = 2
     paper = "Krueger et al., Out-of-Distribution Generalization via Risk Extrapolation, 2021"
     min_domains = 2
     ranges = {"weight": {"loguniform": [0.1, 1e5]}, "anneal": {"loguniform": [2e-4, 0.9]}}

@@ -32,6 +32,7 @@ PACS_FILE = "train-00000-of-00001.parquet"
         "office_caltech": 2533,
         "coloredmnist": 70000,
         "rotatedmnist": 70000,
+        "palettemnist": 70000,
         "cifar10": 60000,
     }.items(),
 )
@@ -138,8 +139,10 @@ def test_the_mnist_variants_come_from_one_download(served, monkeypatch, tmp_path
         (served[0] / Path(url).name).write_bytes(gzip.compress(header + array.tobytes()))
     pin(monkeypatch, "coloredmnist", served[0])
     monkeypatch.setattr(copies, "_is_writable", lambda folder: False)
-    settings = read_settings("full_grid", ["datasets=[coloredmnist, RotatedMNIST]", "train.augment.crop=0.9"])
-    colored, rotated = make_plan(parse_experiment(settings), need_data=True).datasets
+    settings = read_settings(
+        "full_grid", ["datasets=[coloredmnist, RotatedMNIST, mnistcolor10]", "train.augment.crop=0.9"]
+    )
+    colored, rotated, palettes = make_plan(parse_experiment(settings), need_data=True).datasets
     assert len(served[1]) == 4 and not (Path.home() / "data").exists()
     assert colored.recipes[0].train.augment == AugmentConfig(crop=0.9, flip=False, color=0, grey=0)
 
@@ -152,6 +155,8 @@ def test_the_mnist_variants_come_from_one_download(served, monkeypatch, tmp_path
     assert counts(rotated.dataset) == dict.fromkeys(["0", "15", "30", "45", "60", "75"], 200)
     rows, columns = np.nonzero(np.asarray(Image.open(rotated.dataset.manifest.domains["45"][0].path)) > 30)
     assert np.polyfit(rows, columns, 1)[0] == pytest.approx(1, abs=0.1)
+    assert [*counts(palettes.dataset).values()] == [120] * 10
+    assert Image.open(palettes.dataset.manifest.domains["palette1"][0].path).getpixel((0, 0)) == (44, 160, 44)
 
 
 def test_cifar10_holds_out_its_test_images_and_loads_no_other_pickle(served, monkeypatch, tmp_path):

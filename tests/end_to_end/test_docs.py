@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from orchestrator.candidates import rows_of
 from orchestrator.experiment import parse_experiment
 from orchestrator.settings import read_settings
 from tests.end_to_end.commands import CHECKOUT
@@ -27,3 +28,10 @@ def test_the_example_file_is_valid_and_every_key_is_documented(tmp_path):
     keys = read_settings(resolved | {"search": None, "compare": None}).values
     manual = "".join(page.read_text() for page in (CHECKOUT / "docs").glob("*.md"))
     assert len(keys) > 25 and [key for key in keys if f"`{key}`" not in manual] == []
+
+
+def test_the_search_example_gives_every_row_the_same_rates(tmp_path):
+    (tmp_path / "example.yaml").write_text(examples("search.md", "yaml")[0])
+    rows = rows_of(parse_experiment(read_settings(tmp_path / "example.yaml")))
+    rates = [{own.recipe.train.lr for own in candidates} for _, candidates in rows]
+    assert len(rates[0]) == 12 and rates == [rates[0]] * 3
