@@ -20,7 +20,7 @@ Folder = Annotated[str, typer.Argument(metavar="DIR", help="The --out of a run."
 
 
 @contextmanager
-def exit_statuses() -> Iterator[None]:
+def exit_statuses(*, resumes: bool = True) -> Iterator[None]:
     # `ray job stop` and schedulers send SIGTERM, which should end a run as cleanly as Ctrl-C does.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
@@ -30,11 +30,13 @@ def exit_statuses() -> Iterator[None]:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(BAD_INPUT) from None
     except OSError as error:
+        if isinstance(error, BrokenPipeError) and not resumes:
+            raise  # as after `| head`; Typer ends without a word
         typer.echo(f"Error: {getattr(error, 'cause', error)}", err=True)  # Ray wraps a task's error
         is_bad_path = error.errno in (errno.ENAMETOOLONG, errno.EACCES, errno.ELOOP, errno.EROFS)
         raise typer.Exit(BAD_INPUT if is_bad_path else FAILED) from None
     except KeyboardInterrupt:
-        typer.echo("Interrupted. The same command resumes.", err=True)
+        typer.echo("Interrupted." + " The same command resumes." * resumes, err=True)
         raise typer.Exit(INTERRUPTED) from None
 
 

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ssel.classifier import Classifier, load
     from ssel.config import AugmentConfig, TrainConfig
     from ssel.domain import Domain
     from ssel.errors import InputError, NonFiniteLossError
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AugmentConfig",
+    "Classifier",
     "Domain",
     "Fit",
     "Hardware",
@@ -25,13 +27,23 @@ __all__ = [
     "Recipe",
     "TrainConfig",
     "fit",
+    "load",
 ]
 
 
 def __getattr__(name: str) -> Any:
     # On demand, so that decoding images or reading a config does not pay seconds for PyTorch.
     if name in __all__:
-        for module_name in ("errors", "config", "hardware", "domain", "method", "recipe", "loop"):
+        for module_name in (
+            "errors",
+            "config",
+            "hardware",
+            "domain",
+            "method",
+            "recipe",
+            "loop",
+            "classifier",
+        ):
             module = import_module(f"ssel.{module_name}")
             if hasattr(module, name):
                 return getattr(module, name)

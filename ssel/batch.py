@@ -132,12 +132,15 @@ class TrainingBatches:
         return _read(parts, views, self.hardware), views, np.stack(tags)
 
 
-def evaluation_batches(domain: Domain, image_size: int, hardware: Hardware) -> Iterator[Tensor]:
-    """The domain's images in order, whole and unaugmented."""
+def evaluation_batch_size(image_size: int, hardware: Hardware) -> int:
     # A GPU wants large batches; a CPU wants activations that stay in its cache.
     images_at_224_px = 128 if hardware.is_gpu else 8
-    size = min(max(images_at_224_px * 224**2 // image_size**2, 1), 1024)
-    size = 4096 if isinstance(domain.store, FeatureStore) else size
+    return min(max(images_at_224_px * 224**2 // image_size**2, 1), 1024)
+
+
+def evaluation_batches(domain: Domain, image_size: int, hardware: Hardware) -> Iterator[Tensor]:
+    """The domain's images in order, whole and unaugmented."""
+    size = 4096 if isinstance(domain.store, FeatureStore) else evaluation_batch_size(image_size, hardware)
 
     def read(start: int) -> tuple[Tensor, Views | None]:
         parts = [domain.take(slice(start, start + size))]

@@ -57,7 +57,11 @@ def read_folders(root: Location, tree: Tree) -> Manifest:
     if len(parts) < 2:
         raise LayoutError(f"{root} holds one domain only, as in {top.images[0]}. {EXPECTED}.")
     domains = {name: _read_domain(own, root) for name, own in parts.items()}
-    return manifest_of(domains, _skipped_files(top) + _nested_classes(parts))
+    return manifest_of(domains, skipped_files(top.tree) + _nested_classes(parts))
+
+
+def read_one_domain(root: Location, top: Folder) -> list[ImageFile]:
+    return _read_domain(_parts(_unwrapped(top, top), root), root)
 
 
 def _unwrapped(domain: Folder, top: Folder) -> Folder:
@@ -119,8 +123,8 @@ def _nested_classes(parts: dict[str, list[tuple[str, Folder]]]) -> list[str]:
     ]
 
 
-def _skipped_files(top: Folder) -> list[str]:
-    names = (PurePosixPath(name) for name in files_of(top.tree) if not is_image_name(name))
+def skipped_files(tree: Tree) -> list[str]:
+    names = (PurePosixPath(name) for name in files_of(tree) if not is_image_name(name))
     suffixes = Counter(
         name.suffix.lower() or "without a suffix" for name in names if name.suffix or len(name.parts) > 2
     )

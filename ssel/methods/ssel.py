@@ -112,9 +112,9 @@ class Blocks(nn.Module):
         """[B, D, H, W] to [B, N D]."""
         positions = (maps if self.is_pointwise else self.convolution(maps)).movedim(1, 3).flatten(0, 2)
         positions = self.norm(self.convolution(positions) if self.is_pointwise else positions).relu_()
-        if len(positions) == len(maps):
-            return positions
-        return positions.unflatten(0, (len(maps), -1)).mean(dim=1)
+        # No `len`, which would fix the batch size of an ONNX export.
+        count = maps.shape[2] * maps.shape[3]
+        return positions if count == 1 else positions.unflatten(0, (-1, count)).mean(dim=1)
 
 
 class Heads(Predictor):

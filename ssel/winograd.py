@@ -1,0 +1,81 @@
+"""3x3 convolutions with a quarter of the multiplications: F(4x4, 3x3) of Lavin and Gray (2016).
+
+In float32 a CPU's direct convolution already runs at the peak rate of its multipliers, so only this is faster.
+"""
+
+import math
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+TILE, PATCH = 4, 6  # the sides of an output tile, and of the input that it sees
+LEAST_CHANNELS = 64  # below this, the transforms cost more than the products save
+LEAST_FILL = 0.6  # the share of the tiles that must lie inside the map
+
+
+def _on_both_axes(rows: list[list[float]]) -> Tensor:
+    return torch.kron(matrix := torch.tensor(rows, dtype=torch.float64), matrix).float()
+
+
+# B^T, G and A^T in the paper.
+_FROM_PATCH = _on_both_axes(
+    [
+        [4, 0, -5, 0, 1, 0],
+        [0, -4, -4, 1, 1, 0],
+        [0, 4, -4, -1, 1, 0],
+        [0, -2, -1, 2, 1, 0],
+        [0, 2, -1, -2, 1, 0],
+        [0, 4, 0, -5, 0, 1],
+    ]
+)
+_FROM_KERNEL = _on_both_axes(
+    [
+        [1 / 4, 0, 0],
+        [-1 / 6, -1 / 6, -1 / 6],
+        [-1 / 6, 1 / 6, -1 / 6],
+        [1 / 24, 1 / 12, 1 / 6],
+        [1 / 24, -1 / 12, 1 / 6],
+        [0, 0, 1],
+    ]
+)
+_TO_TILE = _on_both_axes([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
+
+
+class WinogradConv(nn.Module):
+    """Stands in for a trained convolution, on the CPU and without gradients."""
+
+    def __init__(self, direct: nn.Conv2d) -> None:
+        super().__init__()
+        self.direct = direct
+
+    @staticmethod
+    def suits(layer: nn.Module) -> bool:
+        return (
+            type(layer) is nn.Conv2d
+            and (layer.kernel_size, layer.groups, layer.padding_mode) == ((3, 3), 1, "zeros")
+            and layer.stride == layer.padding == layer.dilation == (1, 1)
+            and min(layer.in_channels, layer.out_channels) >= LEAST_CHANNELS
+        )
+
+    @cached_property
+    def kernels(self) -> Tensor:
+        """[36, inputs, outputs]"""
+        weight = self.direct.weight.detach().permute(2, 3, 1, 0)
+        return (_FROM_KERNEL @ weight.reshape(9, -1)).view(-1, *weight.shape[2:])
+
+    def forward(self, maps: Tensor) -> Tensor:
+        count, channels, height, width = maps.shape
+        down, across = math.ceil(height / TILE), math.ceil(width / TILE)
+        if height * width < LEAST_FILL * down * across * TILE**2:
+            return self.direct(maps)
+        margins = (0, 0, 1, TILE * across + 1 - width, 1, TILE * down + 1 - height)
+        patches = pad(maps.permute(0, 2, 3, 1), margins).unfold(1, PATCH, TILE).unfold(2, PATCH, TILE)
+        spectra = _FROM_PATCH @ patches.permute(4, 5, 0, 1, 2, 3).reshape(PATCH**2, -1)
+        products = torch.bmm(spectra.view(PATCH**2, -1, channels), self.kernels)  # [36, tiles, outputs]
+        if self.direct.bias is not None:
+            products[PATCH + 1] += self.direct.bias  # every pixel of a tile takes this product once
+        tiles = (_TO_TILE @ products.flatten(1)).view(TILE, TILE, count, down, across, -1)
+        joined = tiles.permute(2, 3, 0, 4, 1, 5).reshape(count, TILE * down, TILE * across, -1)
+        return joined[:, :height, :width].contiguous().permute(0, 3, 1, 2)
