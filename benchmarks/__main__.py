@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.accuracy import accuracy
 from benchmarks.methods import methods
+from benchmarks.predict import predict
 from benchmarks.pruning import pruning
 from benchmarks.runs import frozen, grid, overhead, throughput
 from benchmarks.scale import first_step, larger_than_memory, many_trials, preparing
@@ -19,6 +20,7 @@ BENCHMARKS: dict[str, Callable[[Path, Path], None]] = {
     "grid": grid,
     "overhead": overhead,
     "frozen": frozen,
+    "predict": predict,
     "pruning": pruning,
     "accuracy": accuracy,
     "methods": lambda data, scratch: methods(),

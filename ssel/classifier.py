@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from ssel.batch import evaluation_batches
@@ -113,13 +113,14 @@ def read_safetensors(path: str | PathLike[str], trust_plugins: bool) -> tuple[Mo
     try:
         with safe_open(path, "pt") as file:
             card = read_card(path, file.metadata() or {})
-            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        weights = load_file(path)
     except SafetensorError as error:
         raise InputError(f"{path} is not a whole safetensors file: {error}") from error
     plugins = [card.encoder] * (":" in card.encoder) + [card.predictor] * (card.predictor not in METHODS)
     if plugins and not trust_plugins:
         raise InputError(
-            f"{path} is built by {' and '.join(plugins)}, which would have to be imported and run. If you "
-            "trust that code, add --trust-plugins (in Python, trust_plugins=True). An ONNX export needs no code."
+            f"{path} is built by {' and '.join(plugins)}, which would have to be imported and run. "
+            "If you trust that code, add --trust-plugins (in Python, trust_plugins=True). "
+            "An ONNX export needs no code."
         )
     return card, weights

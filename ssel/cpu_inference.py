@@ -34,7 +34,7 @@ def sped_up(model: Classifier) -> Classifier:
 
 
 def _normalised_convolutions(model: nn.Module, images: Tensor) -> list[tuple[str, str]]:
-    """The names of each convolution and of the batch norm that takes its output. Few encoders can be traced."""
+    """Each convolution with the batch norm that takes its output. By hooks, as not all encoders trace."""
     names = {layer: name for name, layer in model.named_modules()}
     calls: list[tuple[nn.Module, Tensor, Tensor]] = []
     with ExitStack() as hooks:

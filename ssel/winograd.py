@@ -1,6 +1,6 @@
 """3x3 convolutions with a quarter of the multiplications: F(4x4, 3x3) of Lavin and Gray (2016).
 
-In float32 a CPU's direct convolution already runs at the peak rate of its multipliers, so only this is faster.
+In float32 a CPU's direct convolution already runs at its multipliers' peak, so the gain must be in the count.
 """
 
 import math

@@ -25,6 +25,4 @@ def export_trial(folder: RunFolder, wanted: str | None, to: str, encoder_weights
     say(f"Trial {trial.id}, {trial}: {trial.record.val_acc:.1%} on source validation.")
     if trial.record.is_at_chance:
         say("That is no better than chance.")
-    say(
-        f"Wrote {path} ({len(data) / 1e6:.1f} MB): {len(model.classes)} classes at {model.card.image_size} px."
-    )
+    say(f"Wrote {path} ({len(data) / 1e6:.1f} MB): {len(model.classes)} classes, {model.card.image_size} px.")

@@ -8,6 +8,7 @@ from typing import Any
 from unittest.mock import patch
 
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
 from torch import Tensor
 
 from orchestrator.console import say
@@ -25,7 +26,7 @@ from ssel.files import check_format
 from ssel.images import kept_side
 from ssel.model_card import ModelCard
 from ssel.recipe import Recipe
-from ssel.registry import METHODS, Found, find_method
+from ssel.registry import METHODS, find_method
 
 
 def trial_model(grid: Grid, trial: TrialState, encoder_weights: str | None) -> Classifier:
@@ -46,9 +47,9 @@ def trial_model(grid: Grid, trial: TrialState, encoder_weights: str | None) -> C
 
 def _read(path: Location) -> tuple[list[str], dict[str, Tensor]]:
     try:
-        with safe_open(fspath(as_file("A trial's model", path)), "pt") as file:
+        with safe_open(local := fspath(as_file("A trial's model", path)), "pt") as file:
             check_format(path, int(file.metadata()["format"]), FORMAT)
-            return json.loads(file.metadata()["classes"]), file.get_tensors()
+            return json.loads(file.metadata()["classes"]), load_file(local)
     except (SafetensorError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged or is not a trial's model: {error}") from error
 
@@ -96,7 +97,7 @@ def _plugin_path(run: RunRecord, method: dict[str, Any]) -> str:
     problem = f"No plugin of the run is called {method['name']} any more"
     for path in sorted(own for own in paths if own.lower() not in METHODS):
         try:
-            found: Found = find_method(path)
+            found = find_method(path)
         except InputError as error:
             problem = str(error).rstrip(".")
             continue
