@@ -31,6 +31,8 @@ class ModelCard:
     def __post_init__(self) -> None:
         if not all(isinstance(name, str) for name in (*self.classes, self.encoder, self.predictor)):
             raise TypeError("names must be text")
+        if not isinstance(self.predictor_options, dict):
+            raise TypeError("options must be a mapping")
         if not (self.classes and 0 < self.image_size <= self.kept_side):
             raise ValueError("there must be classes, and sizes must be positive")
 

@@ -1,5 +1,6 @@
 """`ssel predict`."""
 
+import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,8 @@ from ssel.errors import InputError
 def predict_images(model: ModelFile, given: Sequence[str], out: str | None) -> bool:
     """Whether every file was readable."""
     path = None if out is None else output_file("--out", out, ".csv")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # file names need not be valid UTF-8
     rows = writing_text(path) if path else nullcontext(sys.stdout)
     # Standard output holds rows and nothing else, so that it can be piped.
     with redirect_stdout(sys.stderr):
