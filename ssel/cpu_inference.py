@@ -19,10 +19,11 @@ def sped_up(model: Classifier) -> Classifier:
     # The copy shares the weights, which nothing here changes in place.
     fast = deepcopy(model, {id(own): own for own in model.parameters()})
     expected = model(images)
+    names = {layer: name for name, layer in fast.named_modules()}
     for convolution, norm in _normalised_convolutions(fast, images):
-        fast.set_submodule(convolution, fuse_conv_bn_eval(*map(fast.get_submodule, (convolution, norm))))
+        fast.set_submodule(names[convolution], fuse_conv_bn_eval(convolution, norm))
         # timm's BatchNormAct2d holds its activation.
-        fast.set_submodule(norm, nn.Sequential(*fast.get_submodule(norm).children()))
+        fast.set_submodule(names[norm], nn.Sequential(*norm.children()))
     for name, layer in [*fast.named_modules()]:
         if WinogradConv.suits(layer):
             fast.set_submodule(name, WinogradConv(layer))
@@ -33,12 +34,11 @@ def sped_up(model: Classifier) -> Classifier:
     return fast if is_same else model
 
 
-def _normalised_convolutions(model: nn.Module, images: Tensor) -> list[tuple[str, str]]:
+def _normalised_convolutions(model: nn.Module, images: Tensor) -> list[tuple[nn.Conv2d, nn.BatchNorm2d]]:
     """Each convolution with the batch norm that takes its output. By hooks, as not all encoders trace."""
-    names = {layer: name for name, layer in model.named_modules()}
     calls: list[tuple[nn.Module, Tensor, Tensor]] = []
     with ExitStack() as hooks:
-        for layer in names:
+        for layer in model.modules():
             if isinstance(layer, nn.Conv2d | nn.BatchNorm2d):
                 hooks.enter_context(
                     layer.register_forward_hook(
@@ -48,7 +48,7 @@ def _normalised_convolutions(model: nn.Module, images: Tensor) -> list[tuple[str
         model(images)
     makers = {id(output): layer for layer, _, output in calls if type(layer) is nn.Conv2d}
     return [
-        (names[makers[id(taken)]], names[layer])
+        (makers[id(taken)], layer)
         for layer, taken, _ in calls
         if isinstance(layer, nn.BatchNorm2d) and layer.track_running_stats and id(taken) in makers
     ]

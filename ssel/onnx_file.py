@@ -70,7 +70,8 @@ def as_onnx(model: Classifier) -> bytes:
         answers = OnnxModel(data, "it").predict(images)
         with torch.no_grad():
             expected = model.predict(images)
-        torch.testing.assert_close(answers, expected, rtol=0, atol=1e-3 * max(1, expected.logits.abs().max()))
+        tolerance = 1e-3 * max(1, expected.logits.abs().max().item())
+        torch.testing.assert_close(answers, expected, rtol=0, atol=tolerance)
     except Exception as error:  # the exporter, the runtime and the comparison each raise their own kinds
         cause = " ".join(str(error.__cause__ or error).split())
         raise InputError(f"{model.card.encoder} does not convert to ONNX: {cause:.300} {advice}") from error

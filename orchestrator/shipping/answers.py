@@ -23,7 +23,7 @@ class Answer(NamedTuple):
     head_classes: np.ndarray  # [N]
 
     def row(self, path: str, classes: Sequence[str]) -> dict[str, Any]:
-        chosen = self.logits.argmax()
+        chosen = int(self.logits.argmax())
         confidence, agreement = probabilities(self.logits[None]).max(), np.mean(self.head_classes == chosen)
         values = path, classes[chosen], round(float(confidence), DIGITS), round(float(agreement), DIGITS)
         return dict(zip(COLUMNS, values, strict=True))
