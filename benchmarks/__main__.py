@@ -9,6 +9,7 @@ from benchmarks.accuracy import accuracy
 from benchmarks.methods import methods
 from benchmarks.predict import predict
 from benchmarks.pruning import pruning
+from benchmarks.report import report
 from benchmarks.runs import frozen, grid, overhead, throughput
 from benchmarks.scale import first_step, larger_than_memory, many_trials, preparing
 from benchmarks.step import step
@@ -28,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[Path, Path], None]] = {
     "preparing": preparing,
     "larger_than_memory": larger_than_memory,
     "many_trials": many_trials,
+    "report": report,
     "untuned": lambda data, scratch: untuned(data, scratch, options.photos and options.photos.resolve()),
 }
 

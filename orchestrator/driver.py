@@ -2,9 +2,10 @@
 
 import os
 import re
+import shlex
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cache
@@ -66,13 +67,33 @@ def run_experiment(
         plan = draft.finish(need_data=True)
         for line in plan.describe():
             say(line)
-        grid = _run(plan, claim, cluster)
+        grid = _run(plan, claim, cluster, _command(source, overrides, folder))
     for line in [grid.counts(), *table_lines(grid)]:
         say(line)
+    _report(grid)
 
     import pandas as pd
 
     return pd.DataFrame(result_rows(grid)).astype({"val_acc": float, "test_acc": float})
+
+
+def _command(source: Source, overrides: Overrides, folder: RunFolder) -> str:
+    if isinstance(source, Mapping) or isinstance(overrides, Mapping):
+        return f"orchestrator.run({source!r}, {overrides!r}, out={str(folder.path)!r})"
+    changes = [overrides] if isinstance(overrides, str) else overrides
+    return shlex.join(["ssel", "run", str(source), *changes, "--out", str(folder.path)])
+
+
+def _report(grid: Grid) -> None:
+    from orchestrator.report.write import PAGE, is_up_to_date, write_report
+
+    try:
+        if not is_up_to_date(grid):
+            write_report([grid], grid.folder.path)
+    except Exception as error:  # the results are on disk, and the caller must get them too
+        say(f"The report was not written: {error!r}. The results are kept, and `ssel report` tries again.")
+    else:
+        say(f"Report: {grid.folder.path / PAGE}")
 
 
 def _draft(
@@ -109,7 +130,7 @@ def _run_folder(out: str | Path) -> RunFolder:
     return folder
 
 
-def _run(plan: Plan, claim: Claim, cluster: Cluster) -> Grid:
+def _run(plan: Plan, claim: Claim, cluster: Cluster, command: str) -> Grid:
     from orchestrator.trial_spec import specify_trials
 
     config, folder = plan.experiment.grid, RunFolder(claim.folder)
@@ -129,7 +150,7 @@ def _run(plan: Plan, claim: Claim, cluster: Cluster) -> Grid:
 
     trials = specify_trials(plan, decode)
     claim.check()
-    grid = Grid(folder, _run_record(plan, folder, trials))
+    grid = Grid(folder, _run_record(plan, folder, trials, command))
     dispatcher = Dispatcher(grid, config.keep_models == "all")
     placement = placed() if dispatcher.open else None
     grid.run.images_at_start = grid.images_done
@@ -171,7 +192,7 @@ def _noting_a_stop(folder: RunFolder) -> Iterator[None]:
         raise
 
 
-def _run_record(plan: Plan, folder: RunFolder, trials: "Trials") -> RunRecord:
+def _run_record(plan: Plan, folder: RunFolder, trials: "Trials", command: str) -> RunRecord:
     experiment, config = plan.experiment, plan.experiment.grid
     return RunRecord(
         uid=folder.read().uid if folder.record.exists() else uuid.uuid4().hex[:8],
@@ -182,6 +203,7 @@ def _run_record(plan: Plan, folder: RunFolder, trials: "Trials") -> RunRecord:
         benchmarks={part.dataset.name: own.name for part in plan.datasets if (own := part.dataset.benchmark)},
         brackets=trials.brackets,
         wandb=asdict(config.tracking or WandbConfig()),
+        command=command,
     )
 
 

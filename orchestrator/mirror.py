@@ -29,7 +29,7 @@ Changes = queue.SimpleQueue[int | None]  # brackets by number, then None when th
 
 
 class UploadError(RuntimeError):
-    """The W&B server did not take a run."""
+    """The W&B server did not take a run or a workspace."""
 
 
 class Mirror:
@@ -73,8 +73,7 @@ def _alone(grid: Grid) -> FileLock:
     return FileLock(wandb_parent(grid) / "wandb" / ".lock")
 
 
-def upload(folder: RunFolder) -> None:
-    grid = Grid(folder, folder.read())
+def require_login() -> None:
     try:
         if not is_logged_in():
             raise InputError(
@@ -82,6 +81,11 @@ def upload(folder: RunFolder) -> None:
             )
     except wandb.Error as error:
         raise InputError(f"W&B cannot use its key: {error}") from error
+
+
+def upload(folder: RunFolder) -> None:
+    grid = Grid(folder, folder.read())
+    require_login()
     mirror = Mirror(grid, "online")
     with claimed(folder.path), _alone(grid), progress("Uploading") as report:
         for done, state in enumerate(grid.brackets, 1):

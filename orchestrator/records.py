@@ -82,6 +82,7 @@ class RunRecord(Stored):
     wandb: dict[str, Any]  # project and entity
     started: float = 0  # when the latest command began to train, in Unix time
     images_at_start: int = 0
+    command: str | None = None  # the latest one, as a user would type it
 
 
 class Score(BaseModel):

@@ -5,7 +5,8 @@ from statistics import fmean
 from typing import Any, Literal
 
 from orchestrator.grid import Grid, TrialState
-from orchestrator.records import TrialFolder, read_numbers
+from orchestrator.records import Bracket, TrialFolder, read_numbers
+from orchestrator.report.names import slug
 from orchestrator.tracking import wandb_parent
 
 # Read when wandb is imported and by its service process.
@@ -18,6 +19,7 @@ Mode = Literal["online", "offline"]
 
 SERVER_TIMEOUT_S = 15
 LONGEST_TAG = 64
+ENDINGS = ("finished", "pruned", "failed")
 
 
 def is_logged_in() -> bool:
@@ -29,8 +31,10 @@ class TrialRun:
     """One run per trial, under an id that lets a later command go on with it."""
 
     def __init__(self, grid: Grid, trial: TrialState, mode: Mode) -> None:
-        bracket, self.folder = trial.bracket, grid.folder.trial(trial.id)
+        self.bracket = bracket = trial.bracket
+        self.folder = grid.folder.trial(trial.id)
         labels = {key: getattr(bracket, key) for key in ("dataset", "target", "method", "seed")}
+        candidate = " ".join([bracket.method, *(f"{key}={own}" for key, own in trial.planned.params.items())])
         settings = wandb.Settings(
             init_timeout=SERVER_TIMEOUT_S,
             finish_timeout=SERVER_TIMEOUT_S,
@@ -50,7 +54,9 @@ class TrialRun:
             entity=grid.run.wandb["entity"],
             group=f"{bracket.dataset}/{bracket.target}/{bracket.method}"[:128],
             tags=[f"{key}:{value}"[:LONGEST_TAG] for key, value in labels.items()],
-            config=trial.record.settings | labels | {"trial": trial.id, "params": trial.planned.params},
+            config=trial.record.settings
+            | labels
+            | {"trial": trial.id, "params": trial.planned.params, "candidate": candidate},
             dir=wandb_parent(grid),
             mode=mode,
             resume="allow" if mode == "online" else None,
@@ -62,11 +68,11 @@ class TrialRun:
     def log_new_rows(self, epochs: int) -> None:
         for step, row in _rows_by_step(self.folder, epochs):
             if step >= self.next_step:
-                self.run.log(row, step=step, commit=True)
+                self.run.log(row | _weights_by_fold(self.bracket, row), step=step, commit=True)
                 self.next_step = step + 1
 
     def finish(self, trial: TrialState) -> None:
-        self.run.summary.update(outcome(trial))
+        self.run.summary.update(outcome(trial) | _for_dashboard(trial))
         self.run.finish(exit_code=int(trial.verdict.status == "failed"))
 
 
@@ -86,6 +92,34 @@ def outcome(trial: TrialState) -> dict[str, Any]:
         "adaptation": trial.bracket.adaptation,
         "selection": trial.bracket.selection,
         "error": record.error,
+    }
+
+
+def weight_key(bracket: Bracket, column: str) -> str:
+    """A panel cannot choose among a workspace's runs, so each held-out domain has keys of its own."""
+    return f"weights/{slug(bracket.dataset)}/{slug(bracket.target or 'none')}/{column}"
+
+
+def result_key(bracket: Bracket, target: str) -> str:
+    kind = "adapted" if bracket.adaptation else "held_out"
+    return f"{kind}/{slug(bracket.dataset)}/{slug(bracket.column(target))}"
+
+
+def _weights_by_fold(bracket: Bracket, row: dict[str, Any]) -> dict[str, Any]:
+    traced = {
+        name: own for name, own in row.items() if name.startswith(("trace/loss_weight_", "vote_weight_"))
+    }
+    return {weight_key(bracket, name.removeprefix("trace/")): own for name, own in traced.items()}
+
+
+def _for_dashboard(trial: TrialState) -> dict[str, Any]:
+    """Panels sum the first kind and average the second, so only a selected trial has a result."""
+    ending = {f"progress/{own}": int(trial.verdict.status == own) for own in ENDINGS}
+    scores = trial.record.scores if trial.verdict.selected else {}
+    # A trial that has lost its place since it was last uploaded must lose its result too.
+    return ending | {
+        result_key(trial.bracket, target): scores[target].test_acc if scores else None
+        for target in trial.bracket.scored_on
     }
 
 

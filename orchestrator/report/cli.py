@@ -24,7 +24,8 @@ def report(
         str | None, typer.Option(metavar="ROW", help="The row to compare with. Default: erm, or the first.")
     ] = None,
     focus: Annotated[
-        str | None, typer.Option(metavar="ROW", help="The row of the detailed figures. Default: the best ssel.")
+        str | None,
+        typer.Option(metavar="ROW", help="The row of the detailed figures. Default: the best ssel."),
     ] = None,
     no_thumbnails: Annotated[bool, typer.Option("--no-thumbnails", help="Put no image in the page.")] = False,
     pdf: Annotated[bool, typer.Option("--pdf", help="Write each figure as a PDF too.")] = False,
@@ -49,7 +50,9 @@ def report(
 @commands.command()
 def dashboard(
     folder: Folder,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the panels, and contact no server.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the panels, and contact no server.")
+    ] = False,
 ) -> None:
     """Create or update a run's workspace in Weights & Biases."""
     with exit_statuses():

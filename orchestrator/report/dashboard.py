@@ -18,7 +18,13 @@ from orchestrator.report.names import printable
 from orchestrator.report.study import find_studies, grouped, name_runs
 from orchestrator.results import selection_note
 
-PINNED = ("config:method.value", "config:seed.value", "summary:status", "summary:selected", "summary:test_acc")
+PINNED = (
+    "config:method.value",
+    "config:seed.value",
+    "summary:status",
+    "summary:selected",
+    "summary:test_acc",
+)
 
 
 def sections(grid: Grid) -> list[workspaces.Section]:
@@ -41,7 +47,9 @@ def _trial_count(grid: Grid) -> int:
 def _results(grid: Grid) -> list[panels.interface.PanelTypes]:
     snapshot = f"When `ssel dashboard` last ran: {grid.counts()}.\n\n"
     table = panels.MarkdownPanel(markdown=snapshot + markdown_tables(find_studies(name_runs([grid]))))
-    scored = grouped((own for own in grid.run.brackets if own.scored_on), lambda own: (own.dataset, own.adaptation))
+    scored = grouped(
+        (own for own in grid.run.brackets if own.scored_on), lambda own: (own.dataset, own.adaptation)
+    )
     return [table] + [
         panels.BarPlot(
             title=printable(f"{dataset}{', adaptation' * adapts}: held-out accuracy. {selection_note(grid)}"),
@@ -57,7 +65,10 @@ def _results(grid: Grid) -> list[panels.interface.PanelTypes]:
 
 def _progress(grid: Grid) -> list[panels.interface.PanelTypes]:
     trials = _trial_count(grid)
-    sums = {f"Trials ended, of {trials}": [f"progress/{own}" for own in ENDINGS], "Epochs trained": ["epochs"]}
+    sums = {
+        f"Trials ended, of {trials}": [f"progress/{own}" for own in ENDINGS],
+        "Epochs trained": ["epochs"],
+    }
     curves = {"Source validation": "val_acc", "Training loss": "train_loss"}
     return [
         *(
@@ -90,7 +101,9 @@ def _weights(grid: Grid, brackets: list[Bracket]) -> list[panels.interface.Panel
     ]
 
 
-def _lines(grid: Grid, title: str, x: str, keys: list[str], by: panels.Config | panels.Metric) -> panels.LinePlot:
+def _lines(
+    grid: Grid, title: str, x: str, keys: list[str], by: panels.Config | panels.Metric
+) -> panels.LinePlot:
     return panels.LinePlot(
         title=printable(title),
         x=x,
@@ -137,7 +150,7 @@ def publish(grid: Grid) -> str:
         address = wanted.save().url
     except Exception as error:  # W&B's errors share no base class
         raise UploadError(
-            f"W&B did not take the workspace: {error} If the project does not exist yet, run `ssel sync` first."
+            f"W&B did not take the workspace: {error} If the project is new, run `ssel sync` first."
         ) from error
     write_text(note, f"{address}\n")
     return address

@@ -15,8 +15,8 @@ from orchestrator.report.study import Study
 
 LATEX = str.maketrans(
     {own: rf"\{own}" for own in "&%$#_{}"}
-    # After a line break, [ and * would be read as its options. The others form ligatures.
-    | {own: f"{{{own}}}" for own in "[]*-`"}
+    # After a line break, [ and * would be read as its options. ` forms ligatures.
+    | {own: f"{{{own}}}" for own in "[]*`"}
     | {
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
@@ -38,7 +38,7 @@ def _one_line(value: object) -> str:
 
 
 def latex(value: object) -> str:
-    return _one_line(value).translate(LATEX)
+    return _one_line(value).translate(LATEX).replace("--", "-{}-")
 
 
 def markdown(value: object) -> str:
@@ -72,7 +72,12 @@ def page(**values: Any) -> str:
 
 
 def _sheets(studies: Sequence[Study]) -> list[Sheet]:
-    return [own for study in studies for own in (accuracy_sheet(study, study.rows), difference_sheet(study)) if own]
+    return [
+        own
+        for study in studies
+        for own in (accuracy_sheet(study, study.rows), difference_sheet(study))
+        if own
+    ]
 
 
 def markdown_tables(studies: Sequence[Study]) -> str:
@@ -82,5 +87,7 @@ def markdown_tables(studies: Sequence[Study]) -> str:
 def latex_tables(studies: Sequence[Study]) -> str:
     # Jinja's braces would be lost among LaTeX's.
     marks = {"variable": ("<<", ">>"), "block": ("<%", "%>"), "comment": ("<#", "#>")}
-    syntax = {f"{kind}_{end}_string": own[end == "end"] for kind, own in marks.items() for end in ("start", "end")}
+    syntax = {
+        f"{kind}_{end}_string": own[end == "end"] for kind, own in marks.items() for end in ("start", "end")
+    }
     return _render("table.tex", latex, {"sheets": _sheets(studies)}, **syntax)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import yaml
 
+from orchestrator.data.names import some
+from orchestrator.faults import cause
 from orchestrator.grid import Grid
-from orchestrator.report.study import Run, Study, method_names
-from orchestrator.table import failures, notes
+from orchestrator.report.study import Run, Study, grouped, method_names
+from orchestrator.table import notes
 
 SHARED_SECTIONS = ("train", "asha", "sampling", "search", "compare", "wandb")
 
@@ -35,7 +37,7 @@ def provenance(run: Run) -> Provenance:
         name=run.name,
         state="Complete" if grid.is_closed else f"Partial, {grid.share_done:.0%} done",
         counts=grid.counts(),
-        notes=notes(grid) + failures(grid),
+        notes=notes(grid) + _failures(grid) + grid.folder.stop_lines(),
         command=record.command,
         settings=_settings(grid),
         # Trials that were resumed after an upgrade, or ran on other nodes, may have had other versions.
@@ -50,6 +52,12 @@ def provenance(run: Run) -> Provenance:
             for name, own in domains.items()
         ],
     )
+
+
+def _failures(grid: Grid) -> list[str]:
+    failed = (trial for trial in grid.trials() if trial.verdict.status == "failed")
+    by_cause = grouped(failed, lambda trial: cause(trial.error or ""))
+    return [f"Failed: {some(map(str, own), 3)}. {own[0].error}" for own in by_cause.values()]
 
 
 def _settings(grid: Grid) -> str:
@@ -74,8 +82,10 @@ class Compute:
 
     @property
     def duration(self) -> str:
-        unit, size = next(own for own in [("h", 3600), ("min", 60), ("s", 1)] if self.seconds >= own[1] or own[1] == 1)
-        return f"{self.seconds / size:,.1f} {unit}"
+        minutes = self.seconds / 60
+        if minutes >= 60:
+            return f"{minutes / 60:,.1f} h"
+        return f"{minutes:.1f} min" if minutes >= 1 else f"{self.seconds:.0f} s"
 
 
 def compute(study: Study) -> Compute:

@@ -49,7 +49,9 @@ class Sections:
 def sections(study: Study, scores: Scores, *, with_thumbnails: bool) -> Sections:
     focus = study.focus
     close_ups = [own for column in focus.hardest_first[:MOST_PANELS] if (own := _close_up(study, column))]
-    is_allowed = with_thumbnails and all(run.grid.run.experiment.get("thumbnails", True) for run in study.runs)
+    is_allowed = with_thumbnails and all(
+        run.grid.run.experiment.get("thumbnails", True) for run in study.runs
+    )
     keys = {mistake.key for own in close_ups for mistake in own.mistakes}
     return Sections(
         study=study,

@@ -208,7 +208,9 @@ class Study:
         return self.against(self.baseline)
 
     def against(self, reference: Row) -> dict[Row, Difference]:
-        rivals = [row for row in self.ranked if self.holds_out and self.is_rival(row) and row is not reference]
+        rivals = [
+            row for row in self.ranked if self.holds_out and self.is_rival(row) and row is not reference
+        ]
         found = {row: own for row in rivals if (own := paired(row.by_seed, reference.by_seed))}
         return dict(zip(found, corrected(list(found.values())), strict=True))
 

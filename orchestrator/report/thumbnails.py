@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 from orchestrator.data import shards
@@ -34,7 +35,7 @@ def thumbnails(grid: Grid, keys: Collection[str]) -> dict[str, bytes]:
 def _cut(cache: Location, keys: set[str]) -> dict[str, bytes]:
     def search(path: Location) -> list[tuple[int, str, Location, int]]:
         with suppress(FileNotFoundError, pa.ArrowInvalid):
-            digests, heights = shards.read_columns(path, ["digest", "height"]).to_pydict().values()
+            digests, heights = _read(path, ["digest", "height"]).to_pydict().values()
             return [
                 (heights[place], digest[:KEY_DIGITS], path, place)
                 for place, digest in enumerate(digests)
@@ -43,7 +44,7 @@ def _cut(cache: Location, keys: set[str]) -> dict[str, bytes]:
         return []
 
     def encode(path: Location) -> dict[str, bytes]:
-        table = shards.read_columns(path, ["width", "height", "image"])
+        table = _read(path, ["width", "height", "image"])
         return {key: _jpeg(**table.slice(largest[key][1], 1).to_pylist()[0]) for key in by_shard[path]}
 
     paths = [cache / name for name in children(cache) if name.endswith(".parquet")]
@@ -52,6 +53,11 @@ def _cut(cache: Location, keys: set[str]) -> dict[str, bytes]:
     largest = {key: (path, place) for _, key, path, place in hits}
     by_shard = grouped(largest, lambda key: largest[key][0])
     return {key: jpeg for own in each(encode, by_shard, cache) for key, jpeg in own.items()}
+
+
+def _read(shard: Location, columns: list[str]) -> pa.Table:
+    with shard.open("rb") as file:
+        return pq.ParquetFile(file).read(columns)
 
 
 def _jpeg(width: int, height: int, image: bytes) -> bytes:

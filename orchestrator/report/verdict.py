@@ -47,7 +47,8 @@ def verdict(study: Study) -> Verdict:
     found = _comparison(study) if study.differences else _single(study)
     cautions = [
         *["Provisional: some results are missing."] * study.is_partial,
-        *["Oracle selection has read target labels, so these figures are too high."] * study.baseline.is_oracle,
+        *["Oracle selection has read target labels, so these figures are too high."]
+        * study.baseline.is_oracle,
     ]
     return found._replace(reason=" ".join([found.reason, *cautions]))
 
@@ -56,7 +57,11 @@ def _single(study: Study) -> Verdict:
     for row in study.ranked:
         if row.mean:
             lacks_rival = sum(map(study.is_rival, study.rows)) < 2
-            why = "There is no row to rank it against" if lacks_rival else "No seed pairs a row with the baseline"
+            why = (
+                "There is no row to rank it against"
+                if lacks_rival
+                else "No seed pairs a row with the baseline"
+            )
             headline = f"{row} reaches {_with_error(row.mean)} on held-out domains."
             return Verdict("unknown", headline, f"From {counted(row.mean.n, 'seed')}. {why}.")
     return Verdict("unknown", "There is no result to compare yet.", "No seed has every held-out domain.")
@@ -82,7 +87,9 @@ def _comparison(study: Study) -> Verdict:
     if winners:
         peers = [row for row, own in study.against(leader).items() if reading(own)[0] != "worse"]
         tie = _listed("It is not clearly ahead of", [row for row in peers if row is not baseline])
-        return Verdict("better", f"{leader} beats {baseline} by {percent(gap.mean)} points.", f"{evidence}.{tie}")
+        return Verdict(
+            "better", f"{leader} beats {baseline} by {percent(gap.mean)} points.", f"{evidence}.{tie}"
+        )
     closest = f"{leader} is at {points(gap.mean)} points ({evidence})."
     if len(losers) == len(differences):
         beaten = leader if len(losers) == 1 else "every other method"

@@ -124,7 +124,9 @@ def legend(axes: Axes, colours: Mapping[str, str], *, beside: bool = False, gap_
     elif labels:
         drop = gap_points * axes.figure.dpi / 72 / axes.bbox.height
         columns = max(1, int(axes.bbox.width / axes.figure.dpi * 19 / (5 + max(map(len, labels)))))
-        axes.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, -drop), ncols=columns, borderaxespad=0)
+        axes.legend(
+            handles, labels, loc="upper center", bbox_to_anchor=(0.5, -drop), ncols=columns, borderaxespad=0
+        )
 
 
 def colour(number: int) -> str:

@@ -31,7 +31,9 @@ def confusion(study: Study, column: str, row: Row, seeds: Sequence[Outputs], cla
     has_unseen, has_others = bool(counts[-1].any()), len(classes) < counts.shape[1]
     counts = counts[classes + [-1] * has_unseen]
     others = [np.delete(counts, classes, axis=1).sum(axis=1)] * has_others
-    shares = 100 * np.column_stack([counts[:, classes], *others]) / counts.sum(axis=1, keepdims=True).clip(min=1)
+    shares = (
+        100 * np.column_stack([counts[:, classes], *others]) / counts.sum(axis=1, keepdims=True).clip(min=1)
+    )
 
     side = max(1.9, 0.29 * len(shares))
     axes = panel(str(row), "Predicted", "Actual", (side, side))
@@ -41,7 +43,9 @@ def confusion(study: Study, column: str, row: Row, seeds: Sequence[Outputs], cla
         text = f"{shares[y, x]:.0f}"
         axes.text(x + 0.5, y + 0.5, text, color=ink, size=7, ha="center", va="center", in_layout=False)
     predicted, actual = names + ["(others)"] * has_others, names + ["(no source)"] * has_unseen
-    axes.set_xticks(np.arange(len(predicted)) + 0.5, predicted, rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_xticks(
+        np.arange(len(predicted)) + 0.5, predicted, rotation=45, ha="right", rotation_mode="anchor"
+    )
     axes.set_yticks(np.arange(len(actual)) + 0.5, actual)
     axes.invert_yaxis()
     axes.grid(False)

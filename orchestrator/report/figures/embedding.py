@@ -35,7 +35,9 @@ def embedding(study: Study, column: str, outputs: Mapping[Row, Outputs]) -> Char
             axes.plot(*mine.T, "o", color=tint, markersize=3.2, markeredgewidth=0, alpha=0.85)
         axes.set(title=f"t-SNE: {shortened(str(row), 24)}", xticks=[], yticks=[])
         axes.spines[:].set_visible(True)
-    legend(panels[-1], {first.classes[n]: tint for n, tint in zip(classes, PALETTE, strict=False)}, beside=True)
+    legend(
+        panels[-1], {first.classes[n]: tint for n, tint in zip(classes, PALETTE, strict=False)}, beside=True
+    )
     return chart(panels[0], study, "tsne", column)
 
 

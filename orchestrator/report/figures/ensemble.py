@@ -74,7 +74,9 @@ def _trajectories(study: Study, kind: str, fold: str, results: list[Result]) -> 
     if not lines:
         return None
     axes = panel(fold, "Epoch", f"{kind.capitalize()} weight")
-    axes.add_collection(LineCollection(lines, colors=colours, linewidth=1, alpha=max(len(results) ** -0.5, 0.3)))
+    axes.add_collection(
+        LineCollection(lines, colors=colours, linewidth=1, alpha=max(len(results) ** -0.5, 0.3))
+    )
     axes.scatter(*np.transpose([line[-1] for line in lines]), c=colours, s=6)
     axes.set_ylim(0, 1)
     count_along_x(axes)
@@ -125,7 +127,9 @@ def accuracy_by_head_count(study: Study) -> Exhibit:
     lines = {}
     for name, results in grouped(family, family.__getitem__).items():
         sizes = sorted(grouped(results, _heads).items())
-        means = {heads: mean for heads, own in sizes if (mean := estimate(seed_means(own, study.columns, measure)))}
+        means = {
+            heads: mean for heads, own in sizes if (mean := estimate(seed_means(own, study.columns, measure)))
+        }
         if len(means) > 1 and len(lines) < MOST_ROWS:
             lines[name] = means
     charts = []

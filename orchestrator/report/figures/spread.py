@@ -7,7 +7,15 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from orchestrator.report.candidates import setting_of, yardstick
-from orchestrator.report.figures.canvas import MUTED, Exhibit, chart, list_inches, name_along_y, panel, row_colours
+from orchestrator.report.figures.canvas import (
+    MUTED,
+    Exhibit,
+    chart,
+    list_inches,
+    name_along_y,
+    panel,
+    row_colours,
+)
 from orchestrator.report.study import Row, Study, grouped, seed_means
 
 MOST_SETTINGS = 24
@@ -22,7 +30,9 @@ def spread(study: Study) -> Exhibit:
     for row in study.trained:
         settings = grouped(row.results, lambda own: own.values["params"]).values()
         found = [(own[0], seed_means(own, study.columns, measure)) for own in settings]
-        scores = [(setting_of(first), [100 * own for own in means.values()]) for first, means in found if means]
+        scores = [
+            (setting_of(first), [100 * own for own in means.values()]) for first, means in found if means
+        ]
         over_seeds |= {(row, f"{row} {setting}".strip()): own for setting, own in scores}
         if len(scores) > 1:
             over_settings[row, str(row)] = [fmean(own) for _, own in scores]

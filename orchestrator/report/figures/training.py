@@ -5,10 +5,10 @@ from matplotlib.collections import LineCollection
 from orchestrator.report.figures.canvas import (
     INK,
     MUTED,
-    colour,
     Exhibit,
     by_fold,
     chart,
+    colour,
     count_along_x,
     legend,
     panel,
