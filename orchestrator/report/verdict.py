@@ -78,8 +78,9 @@ def _comparison(study: Study) -> Verdict:
     judged = [row for row, own in differences.items() if own.interval]
     leader = max(winners or judged or differences, key=lambda row: differences[row].mean)
     gap = differences[leader]
+    stands = f"{leader} is {percent(abs(gap.mean))} points {'below' if gap.mean < 0 else 'above'} {baseline}"
     if gap.interval is None:
-        seen = f"{leader} is at {points(gap.mean)} points against {baseline}. Run more seeds."
+        seen = f"{stands}. Run more seeds."
         if gap.n == 1:
             return Verdict("unknown", "One seed cannot tell a difference from noise.", seen)
         return Verdict("unknown", "Every seed gave the same difference, so there is no interval.", seen)
@@ -90,7 +91,7 @@ def _comparison(study: Study) -> Verdict:
         return Verdict(
             "better", f"{leader} beats {baseline} by {percent(gap.mean)} points.", f"{evidence}.{tie}"
         )
-    closest = f"{leader} is at {points(gap.mean)} points ({evidence})."
+    closest = f"{stands} ({evidence})."
     if len(losers) == len(differences):
         beaten = leader if len(losers) == 1 else "every other method"
         return Verdict("worse", f"The baseline, {baseline}, beats {beaten}.", closest)

@@ -23,11 +23,11 @@ PALETTE = (
 )
 MOST_ROWS = 8  # more colours cannot be told apart
 MOST_PANELS = 6
-PANEL_INCHES = (2.55, 2.1)
+PANEL_INCHES = (2.75, 2.1)
 
 STYLE: dict[str, Any] = {
     "font.size": 8.5,
-    "font.sans-serif": ["Arial", "Liberation Sans", "DejaVu Sans"],
+    "font.sans-serif": ["DejaVu Sans", "Helvetica Neue", "Arial"],
     "text.parse_math": False,  # a name with $ in it stays text
     "svg.fonttype": "none",
     "svg.hashsalt": "ssel",

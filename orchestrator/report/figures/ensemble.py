@@ -46,7 +46,7 @@ def _head_colours(heads: int) -> dict[str, str]:
 
 def weight_trajectories(study: Study) -> list[Exhibit]:
     folds = {fold: _usual_ensembles(own) for fold, own in by_fold(study.focus.results).items()}
-    which = f"{study.focus}: a line for each head and seed, with the head count that was selected most often."
+    which = f"A line for each head and seed of {study.focus}, at its most often selected head count."
     meanings = {
         "loss": "A head with a high loss gets more of the gradient.",
         "vote": "Each head's share of the prediction, set after every epoch.",
@@ -109,8 +109,8 @@ def heads_against_vote(study: Study) -> Exhibit:
         legend(axes, _head_colours(heads))
         charts.append(chart(axes, study, "heads against the vote"))
     caption = (
-        f"{study.focus}: each head's {study.scored_on} accuracy less the vote's, as mean and standard error. "
-        "The vote helps where every head is left of the line."
+        f"Each head's {study.scored_on} accuracy less the vote's, for {study.focus}: mean and standard "
+        "error. The vote helps where every head is left of the line."
     )
     return Exhibit("Each head against the vote", caption, charts)
 

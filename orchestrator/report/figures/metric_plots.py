@@ -32,8 +32,8 @@ MARGIN = 0.12  # of a cell of the matrix
 def metric_plots(study: Study, scores: Scores) -> Exhibit:
     caption = (
         "The radar chart shows each row's means. In the matrix a dot is a finished trial, and each metric "
-        "runs over the range that its label gives. Below the diagonal are each row's regression lines, above it "
-        "the density of all trials, and on it their histogram."
+        "runs over the range that its label gives. Below the diagonal are each row's regression lines, "
+        "above it the density of all trials, and on it their histogram."
     )
     return Exhibit(
         "How the metrics relate", caption, [*filter(None, [_radar(study, scores), _matrix(study, scores)])]
@@ -54,7 +54,7 @@ def _radar(study: Study, scores: Scores) -> Chart | None:
     angles = np.linspace(0, 2 * np.pi, len(PLOTTED) + 1)
     for row, values in shapes.items():
         axes.plot(angles, [*values, values[0]], "o-", color=colours[row], markersize=3, linewidth=1.2)
-    lowest = max(0, 10 * (min(map(min, shapes.values())) // 10 - 1))
+    lowest = max(0, 20 * ((min(map(min, shapes.values())) - 5) // 20))
     axes.set(ylim=(lowest, 100), yticks=[(lowest + 100) / 2, 100], rlabel_position=30)
     axes.set_xticks(angles[:-1], TITLES, color=INK)
     axes.tick_params(axis="x", pad=11)
