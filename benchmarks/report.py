@@ -47,7 +47,8 @@ def write_records(
     head_counts: Sequence[int] = (2, 3, 4, 5),
 ) -> RunFolder:
     """A finished run with a row for each of `skills`, which say how far the right logit stands out."""
-    folder, rng, brackets = RunFolder(path), np.random.default_rng(0), []
+    folder, rng = RunFolder(path), np.random.default_rng(0)
+    brackets: list[Bracket] = []
     for seed, (dataset, (sizes, classes)), method in product(range(seeds), datasets.items(), skills):
         for place, target in enumerate(sizes):
             params = [{"ssel.heads": own} for own in head_counts] if method == "ssel" else [{}]
@@ -131,12 +132,16 @@ def _write_outputs(
     logits = rng.standard_normal((size, len(classes)), np.float32)
     logits[np.arange(size), labels] += skill
     disagreement = 0.3 * rng.standard_normal((size, heads, len(classes)), np.float32)
-    arrays = {"labels": labels, "logits": logits, "keys": np.arange(size, dtype=np.int64)}
+    arrays: dict[str, np.ndarray] = {
+        "labels": labels,
+        "logits": logits,
+        "keys": np.arange(size, dtype=np.int64),
+    }
     arrays["head_logits"] = logits[:, None] + disagreement - disagreement.mean(axis=1, keepdims=True)
     described = {"format": "1", "classes": json.dumps(classes)}
     save_file(
         {f"test/{target}/{key}": own for key, own in arrays.items()},
-        folder.trial(planned.id).outputs,
+        str(folder.trial(planned.id).outputs),
         described,
     )
     record.scores = {target: Score(test_acc=accuracy(logits, labels), n_test=size, n_unseen_class=0)}

@@ -123,7 +123,7 @@ def workspace(grid: Grid, entity: str) -> workspaces.Workspace:
         project=grid.run.wandb["project"],
         name=re.sub(r"[^\w .-]", " ", f"{grid.run.name} {grid.run.uid}"),  # W&B refuses symbols here
         sections=sections(grid),
-        runset_settings=workspaces.RunsetSettings(filters=[ours], pinned_columns=list(PINNED)),
+        runset_settings=workspaces.RunsetSettings(filters=workspaces.And(ours), pinned_columns=list(PINNED)),
     )
 
 

@@ -1,6 +1,7 @@
 """The report and the dashboard of real runs."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from safetensors.numpy import load_file
@@ -40,8 +41,10 @@ def test_every_key_of_the_dashboard_is_in_an_offline_run(finished_run):
     grid = grid_of(RunFolder(finished_run.out))
     view = workspace(grid, "team")
     logged, ids = {"Step"}, set()
-    for trial in (own for own in grid.trials() if own.bracket.seed == 0 and own.bracket.method == "ssel"):
-        records = offline_records(finished_run.out, trial.id)
+    trials = [own for own in grid.trials() if own.bracket.seed == 0 and own.bracket.method == "ssel"]
+    with ThreadPoolExecutor(len(trials)) as pool:
+        read_back = pool.map(lambda trial: offline_records(finished_run.out, trial.id), trials)
+    for trial, records in zip(trials, read_back, strict=True):
         run = next(own["run"] for own in records if own["type"] == "run")
         config = run["config"]["update"]
         summary = {

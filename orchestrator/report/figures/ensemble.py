@@ -22,7 +22,7 @@ from orchestrator.report.figures.canvas import (
     name_along_y,
     panel,
 )
-from orchestrator.report.intervals import estimate
+from orchestrator.report.intervals import Estimate, estimate
 from orchestrator.report.outputs import read_outputs
 from orchestrator.report.study import Result, Study, grouped, seed_means
 from ssel.metrics import accuracy
@@ -77,7 +77,8 @@ def _trajectories(study: Study, kind: str, fold: str, results: list[Result]) -> 
     axes.add_collection(
         LineCollection(lines, colors=colours, linewidth=1, alpha=max(len(results) ** -0.5, 0.3))
     )
-    axes.scatter(*np.transpose([line[-1] for line in lines]), c=colours, s=6)
+    last_epochs, last_weights = np.transpose([line[-1] for line in lines])
+    axes.scatter(last_epochs, last_weights, c=colours, s=6)
     axes.set_ylim(0, 1)
     count_along_x(axes)
     legend(axes, _head_colours(_heads(results[0])))
@@ -124,7 +125,7 @@ def accuracy_by_head_count(study: Study) -> Exhibit:
         for own in row.results
         if _heads(own)
     }
-    lines = {}
+    lines: dict[str, dict[int, Estimate]] = {}
     for name, results in grouped(family, family.__getitem__).items():
         sizes = sorted(grouped(results, _heads).items())
         means = {

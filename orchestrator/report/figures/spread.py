@@ -1,6 +1,5 @@
 """How much a result moves with the seed, against how much it moves with the setting."""
 
-from collections.abc import Mapping
 from statistics import fmean
 
 import numpy as np
@@ -21,12 +20,13 @@ from orchestrator.report.study import Row, Study, grouped, seed_means
 MOST_SETTINGS = 24
 FEWEST_FOR_A_BOX = 4
 
-Boxes = Mapping[tuple[Row, str], list[float]]  # by row and name
+Boxes = dict[tuple[Row, str], list[float]]  # by row and name
 
 
 def spread(study: Study) -> Exhibit:
     measure, title, caveat = yardstick(study)
-    over_seeds, over_settings = {}, {}
+    over_seeds: Boxes = {}
+    over_settings: Boxes = {}
     for row in study.trained:
         settings = grouped(row.results, lambda own: own.values["params"]).values()
         found = [(own[0], seed_means(own, study.columns, measure)) for own in settings]
