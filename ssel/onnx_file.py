@@ -2,10 +2,10 @@
 
 import io
 import logging
+import os
 import warnings
 from contextlib import redirect_stderr
 from importlib.util import find_spec
-from os import PathLike
 from pathlib import Path
 
 import torch
@@ -21,14 +21,16 @@ OPSET = 18  # ONNX Runtime runs it from 1.14 on
 MOST_BYTES = 2**31  # of a protocol buffer
 
 
-def require_packages(*names: str) -> None:
+def _prepare_packages(*names: str) -> None:
+    # ONNX Runtime reports its use to Microsoft unless this is set before it is imported.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     if missing := [name for name in names if not find_spec(name)]:
         raise InputError(f"ONNX needs {', '.join(missing)}: pip install 'ssel-orchestrator[onnx]'")
 
 
 class OnnxModel:
     def __init__(self, data: bytes, name: object, threads: int = 0) -> None:
-        require_packages("onnxruntime")
+        _prepare_packages("onnxruntime")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -40,7 +42,7 @@ class OnnxModel:
         self.card = read_card(name, self.session.get_modelmeta().custom_metadata_map)
 
     @classmethod
-    def read(cls, path: str | PathLike[str], threads: int = 0) -> "OnnxModel":
+    def read(cls, path: str | os.PathLike[str], threads: int = 0) -> "OnnxModel":
         return cls(Path(path).read_bytes(), path, threads)
 
     def predict(self, images: Tensor) -> Prediction:
@@ -59,7 +61,7 @@ class _BothOutputs(nn.Module):
 
 def as_onnx(model: Classifier) -> bytes:
     """Refuses a graph for which ONNX Runtime gives other answers than PyTorch."""
-    require_packages("onnx", "onnxruntime", "onnxscript")
+    _prepare_packages("onnx", "onnxruntime", "onnxscript")
     size, advice = model.card.image_size, "Export to a .safetensors file."
     if sum(tensor.nbytes for tensor in model.state_dict().values()) >= MOST_BYTES:
         raise InputError(f"One ONNX file holds at most 2 GiB, and this model is larger. {advice}")

@@ -13,16 +13,12 @@ from torch.nn.functional import pad
 TILE, PATCH = 4, 6  # the sides of an output tile, and of the input that it sees
 LEAST_CHANNELS = 64  # below this, the transforms cost more than the products save
 LEAST_FILL = 0.6  # the share of the tiles that must lie inside the map
-
-
-def _on_both_axes(rows: list[list[float]]) -> Tensor:
-    return torch.kron(matrix := torch.tensor(rows, dtype=torch.float64), matrix).float()
-
+TILES_AT_ONCE = 200  # few enough to stay in the cache, and enough to repay reading the kernels
 
 # B^T, G and A^T in the paper.
-_FROM_PATCH = _on_both_axes(
+_FROM_PATCH = torch.tensor(
     [
-        [4, 0, -5, 0, 1, 0],
+        [4.0, 0, -5, 0, 1, 0],
         [0, -4, -4, 1, 1, 0],
         [0, 4, -4, -1, 1, 0],
         [0, -2, -1, 2, 1, 0],
@@ -30,7 +26,7 @@ _FROM_PATCH = _on_both_axes(
         [0, 4, 0, -5, 0, 1],
     ]
 )
-_FROM_KERNEL = _on_both_axes(
+_FROM_KERNEL = torch.tensor(
     [
         [1 / 4, 0, 0],
         [-1 / 6, -1 / 6, -1 / 6],
@@ -40,7 +36,15 @@ _FROM_KERNEL = _on_both_axes(
         [0, 0, 1],
     ]
 )
-_TO_TILE = _on_both_axes([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
+_TO_TILE = torch.tensor(
+    [[1.0, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
+)
+
+
+def _on_both_axes(matrix: Tensor, values: Tensor) -> Tensor:
+    """[n, n, ...] to [m, m, rest], for a matrix [m, n]."""
+    rows, columns = matrix.shape
+    return matrix.expand(rows, -1, -1).bmm((matrix @ values.reshape(columns, -1)).view(rows, columns, -1))
 
 
 class WinogradConv(nn.Module):
@@ -63,19 +67,23 @@ class WinogradConv(nn.Module):
     def kernels(self) -> Tensor:
         """[36, inputs, outputs]"""
         weight = self.direct.weight.detach().permute(2, 3, 1, 0)
-        return (_FROM_KERNEL @ weight.reshape(9, -1)).view(-1, *weight.shape[2:])
+        return _on_both_axes(_FROM_KERNEL, weight).view(-1, *weight.shape[2:])
 
     def forward(self, maps: Tensor) -> Tensor:
-        count, channels, height, width = maps.shape
+        count, _, height, width = maps.shape
         down, across = math.ceil(height / TILE), math.ceil(width / TILE)
         if height * width < LEAST_FILL * down * across * TILE**2:
             return self.direct(maps)
         margins = (0, 0, 1, TILE * across + 1 - width, 1, TILE * down + 1 - height)
-        patches = pad(maps.permute(0, 2, 3, 1), margins).unfold(1, PATCH, TILE).unfold(2, PATCH, TILE)
-        spectra = _FROM_PATCH @ patches.permute(4, 5, 0, 1, 2, 3).reshape(PATCH**2, -1)
-        products = torch.bmm(spectra.view(PATCH**2, -1, channels), self.kernels)  # [36, tiles, outputs]
-        if self.direct.bias is not None:
-            products[PATCH + 1] += self.direct.bias  # every pixel of a tile takes this product once
-        tiles = (_TO_TILE @ products.flatten(1)).view(TILE, TILE, count, down, across, -1)
-        joined = tiles.permute(2, 3, 0, 4, 1, 5).reshape(count, TILE * down, TILE * across, -1)
+        outputs = maps.new_empty(count, down, TILE, across, TILE, self.direct.out_channels)
+        images = max(TILES_AT_ONCE // (down * across), 1)
+        for part, output in zip(maps.split(images), outputs.split(images), strict=True):
+            patches = pad(part.permute(0, 2, 3, 1), margins).unfold(1, PATCH, TILE).unfold(2, PATCH, TILE)
+            spectra = _on_both_axes(_FROM_PATCH, patches.permute(4, 5, 0, 1, 2, 3))
+            products = spectra.view(PATCH**2, -1, part.shape[1]).bmm(self.kernels)  # [36, tiles, outputs]
+            if self.direct.bias is not None:
+                products[PATCH + 1] += self.direct.bias  # every pixel of a tile takes this product once
+            tiles = _on_both_axes(_TO_TILE, products).view(TILE, TILE, len(part), down, across, -1)
+            output.copy_(tiles.permute(2, 3, 0, 4, 1, 5))
+        joined = outputs.view(count, TILE * down, TILE * across, -1)
         return joined[:, :height, :width].contiguous().permute(0, 3, 1, 2)

@@ -42,8 +42,9 @@ class Engine:
 
     def answers(self, paths: Sequence[str]) -> Generator[Answer | str, None, None]:
         """For each path in turn, its answer or why there is none."""
-        most = min(evaluation_batch_size(self.card.image_size, self.hardware), LARGEST_BATCH)
-        size = min(most, math.ceil(len(paths) / self.cores))
+        # Winograd's kernels are four times as large, and take more images to repay their reading.
+        most = evaluation_batch_size(self.card.image_size, self.hardware) * (2 if self.hardware == CPU else 1)
+        size = min(most, LARGEST_BATCH, math.ceil(len(paths) / self.cores))
         pool = ThreadPoolExecutor(self.cores, initializer=self._prepare_thread)
         coming: deque[Future[list[Answer | str]]] = deque()
         try:

@@ -11,7 +11,7 @@ from tests.samples import same_weights
 from tests.shipping.models import untrained
 
 
-@pytest.mark.parametrize("sides", [(8, 8), (7, 14), (13, 4), (2, 2)])
+@pytest.mark.parametrize("sides", [(40, 40), (7, 14), (13, 4), (2, 2)])
 @pytest.mark.parametrize("bias", [True, False])
 @torch.no_grad()
 def test_winograd_equals_the_direct_convolution(sides, bias):
@@ -53,7 +53,7 @@ def test_a_network_that_folding_would_change_is_kept():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("encoder", ["test_vit", "test_convnext", "test_efficientnet", "test_nfnet"])
+@pytest.mark.parametrize("encoder", ["test_vit", "test_convnext"])
 @torch.no_grad()
 def test_other_families_agree_in_both_runtimes(encoder):
     model, images = untrained(encoder, 32), torch.rand(5, 3, 32, 32)

@@ -1,3 +1,4 @@
+import os
 import pickle
 import shutil
 import sys
@@ -113,6 +114,7 @@ def test_onnx_agrees_holds_no_local_path_and_the_manuals_examples_run(
     model = ssel.load(shutil.copy(model_file, "model.safetensors"))
     (tmp_path / "model.onnx").write_bytes(data := as_onnx(model))
     runtime = OnnxModel(data, "it")
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
     assert b".py" not in data and runtime.card == model.card
     for count in (1, 5):
         images = torch.rand(count, 3, 16, 16)

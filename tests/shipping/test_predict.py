@@ -133,3 +133,16 @@ def test_the_model_the_images_and_the_answers_may_be_in_a_bucket(model_file, ima
     (row,) = rows_of((root / "out.csv").read_bytes().decode())
     assert (row["path"], row["class"]) == (f"{root}/in/tall/0.png", "tall")
     assert "1 of 1" in invoke("evaluate", root / "m.safetensors", root / "in").stdout
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_gpu_gives_the_cpus_answers(model_file, images, precision):
+    on_cpu, on_gpu = (
+        rows_of(invoke("predict", model_file, images, "--device", device, "--precision", own).stdout)
+        for device, own in [("cpu", "fp32"), ("cuda", precision)]
+    )
+    assert [row["class"] for row in on_gpu] == [row["class"] for row in on_cpu]
+    model = ssel.load(model_file, "cuda")
+    confidence = model(model.preprocess(on_cpu[0]["path"])).softmax(dim=1).max().item()
+    assert confidence == pytest.approx(float(on_cpu[0]["confidence"]), abs=0.01)
