@@ -113,7 +113,7 @@ class TrainConfig:
 
     def size_in(self, epoch: int, image_size: int) -> int:
         """Of the training images, with epochs counted from 0."""
-        if self.start_size is None or epoch == self.epochs - 1:
+        if self.start_size is None or self.start_size >= image_size or epoch == self.epochs - 1:
             return image_size
         grown = (image_size - self.start_size) * epoch / (self.epochs - 1)
         return min(self.start_size + SIZE_STEP * round(grown / SIZE_STEP), image_size)

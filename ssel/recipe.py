@@ -115,11 +115,8 @@ class Recipe:
                 problems.append(f"{cls.name}.second_order cannot differentiate the gradient of {owners[0]}")
         if self.train.freeze_encoder and not self._gives("pretrained weights"):
             problems.append("train.freeze_encoder needs pretrained weights")
-        if start := self.train.start_size:
-            if start > self.image_size:
-                problems.append(f"train.start_size is above the image size, {self.image_size}")
-            elif self.train.freeze_encoder or not takes_size(self.encoder_choice, start):
-                problems.append("train.start_size needs a trainable encoder that takes any image size")
+        if self.start_size and not takes_size(self.encoder_choice, self.start_size):
+            problems.append("it takes one image size only, so set train.start_size to null")
         if problems:
             frozen = "frozen " * self.train.freeze_encoder
             raise InputError(f"{self.method} cannot train on {frozen}{self.encoder}: {'; '.join(problems)}.")
@@ -146,7 +143,7 @@ class Recipe:
 
     def _gives(self, need: Need) -> bool:
         if need == "one image size":
-            return self.train.start_size is None
+            return self.start_size is None
         if need == "a linear classifier":
             return not self._owners("predictor")
         if need == "pretrained weights":
@@ -178,6 +175,12 @@ class Recipe:
         return self.train.image_size or self.encoder_choice.image_size
 
     @property
+    def start_size(self) -> int | None:
+        """None if the images do not grow."""
+        start = self.train.start_size
+        return start if start and start < self.image_size and not self.train.freeze_encoder else None
+
+    @property
     def kept_side(self) -> int:
         """The shorter side that stored images need."""
         return kept_side(self.image_size, 1 if self.train.freeze_encoder else self.train.augment.crop)
@@ -195,7 +198,9 @@ class Recipe:
         """Plain values that are equal for two recipes if they train alike on this many source domains."""
         name, pretrained, image_size, weights_file, plugin = self.encoder_choice
         domains_per_step = min(sources, self.train.domains_per_step)
-        train = replace(self.train, image_size=image_size, domains_per_step=domains_per_step)
+        train = replace(
+            self.train, image_size=image_size, start_size=self.start_size, domains_per_step=domains_per_step
+        )
         if train.freeze_encoder:
             train = replace(train, augment=NO_AUGMENTATION)
         methods = [

@@ -152,11 +152,16 @@ def test_the_images_grow_to_their_full_size_and_are_validated_at_it():
 @pytest.mark.parametrize(
     ("method", "encoder", "size", "cause"),
     [
-        ("erm", "small_cnn", 64, "above the image size"),
-        ("erm", "vit_tiny_patch16_224", 16, "takes any image size"),
+        ("erm", "vit_tiny_patch16_224", 16, "set train.start_size to null"),
         ("diva", "small_cnn", 16, "diva needs one image size"),
     ],
 )
 def test_what_cannot_grow_is_refused(method, encoder, size, cause):
     with pytest.raises(ssel.InputError, match=cause):
         tiny_recipe(method, encoder, start_size=size, image_size=32).check(2)
+
+
+def test_a_start_size_that_is_not_smaller_changes_nothing():
+    plain, larger = (tiny_recipe(epochs=2, start_size=size) for size in (None, 64))
+    histories = [ssel.fit(tensor_sources(), own, hardware=CPU).history for own in (plain, larger)]
+    assert plain.settings(2) == larger.settings(2) and histories[0] == histories[1]
