@@ -1,6 +1,5 @@
 """Reads the labelled images that `ssel evaluate` is given, under the model's names for their classes."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from orchestrator.data.class_map import apply_rules
@@ -14,6 +13,8 @@ from orchestrator.storage import Location, Remote
 from ssel.errors import InputError
 from ssel.model_card import ModelCard
 
+EXPECTED = "Expected <class>/<image> or <domain>/<class>/<image>. Images without labels are for ssel predict."
+
 
 def readings(root: Location) -> list[Manifest]:
     """The ways to read it, the likeliest first. Two levels of folders may be a dataset or a domain."""
@@ -21,30 +22,23 @@ def readings(root: Location) -> list[Manifest]:
         root.check_bucket()
     if not root.is_dir():
         return [_scored_part(read_source(root, DatasetConfig()))]
-    if not (found := [*_folder_readings(root)]):
-        images = Folder(read_tree(root)).images
-        raise InputError(
-            f"{root} holds {images[0] if images else 'no image'}. Expected <class>/<image>, or "
-            "<domain>/<class>/<image>. Images without labels are for ssel predict."
-        )
-    return found
-
-
-def _folder_readings(root: Location) -> Iterator[Manifest]:
     top = Folder(read_tree(root))
     name = root.parent.name if name_key(root.name) in SPLITS else root.name
     readers = [
         lambda: manifest_of({name: read_one_domain(root, top)}, skipped_files(top.tree)),
         lambda: _scored_part(read_source(root, DatasetConfig())),
     ]
+    found, problem = [], InputError(f"{root} holds {next(iter(top.images), 'no image')}. {EXPECTED}")
     for read in readers if top.holds_classes or top.holds_splits else reversed(readers):
         try:
-            if (manifest := read()).paths:
-                yield manifest
-        except LayoutError:
-            continue
-        if top.holds_classes:
-            return
+            found += [manifest] if (manifest := read()).paths else []
+        except InputError as error:
+            problem = problem if isinstance(error, LayoutError) else error
+        if found and top.holds_classes:
+            break
+    if not found:
+        raise problem
+    return found
 
 
 def _scored_part(manifest: Manifest) -> Manifest:

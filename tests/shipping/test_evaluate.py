@@ -41,6 +41,7 @@ def test_split_and_wrapper_folders_count_each_image_once(model_file, data, tmp_p
     for split, source in {"train": "a", "full": "a", "test": "b"}.items():
         shutil.copytree(data / source, tmp_path / "split" / split)
     shutil.copytree(data / "a", tmp_path / "wrapped" / "images")
+    (tmp_path / "wrapped" / "prices.csv").write_text("item,price\nmug,3\n")
     for folder, count in {"split": "24", "wrapped": "12"}.items():
         lines = invoke("evaluate", model_file, tmp_path / folder).stdout.splitlines()
         assert [lines[0].split(), lines[2].split()] == [["metric", folder], ["images", count]]
