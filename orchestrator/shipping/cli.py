@@ -39,7 +39,9 @@ def export(
 @commands.command()
 def predict(
     model: Model,
-    images: Annotated[list[str], typer.Argument(metavar="IMAGE_OR_FOLDER ...")],
+    images: Annotated[
+        list[str], typer.Argument(metavar="IMAGE_OR_FOLDER", help="Folders are read to any depth.")
+    ],
     out: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Default: standard output.")] = None,
     device: Device = None,
     precision: Precision = "auto",
