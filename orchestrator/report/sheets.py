@@ -138,5 +138,5 @@ def _rules(rows: Sequence[Row]) -> list[str]:
             "* Adaptation: trained on the target's images, without labels. Not ranked with the others."
         )
     if any(row.is_oracle for row in rows):
-        notes.append("† Oracle: selection has read target labels. Ranked only with other oracle rows.")
+        notes.append("† Oracle: selection has read target labels. Never ranked with other rules.")
     return notes

@@ -233,10 +233,10 @@ def find_studies(runs: Sequence[Run], baseline: str | None = None, focus: str | 
         results += [Result(run, trials[values["trial"]], values) for values in result_rows(run.grid)]
     tables = list(grouped(results, _setup).values())
     names = [own[0].values["dataset"] for own in tables]
-    studies = [
-        Study(name + f" ({own[0].run.name})" * (names.count(name) > 1), _rows(own), baseline, focus)
-        for name, own in zip(names, tables, strict=True)
-    ]
+    studies = []
+    for name, own in zip(names, tables, strict=True):
+        whose = ", ".join(dict.fromkeys(result.run.name for result in own))
+        studies.append(Study(name + f" ({whose})" * (names.count(name) > 1), _rows(own), baseline, focus))
     rows = [row for study in studies for row in study.rows]
     for option, name, allowed in [
         ("--baseline", baseline, rows),

@@ -2,19 +2,23 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from safetensors.numpy import load_file
 from sklearn.metrics import f1_score
 
+import orchestrator
+from orchestrator import ray_runtime
 from orchestrator.records import RunFolder
 from orchestrator.report.dashboard import workspace
 from orchestrator.wandb_runs import result_key
-from tests.end_to_end.commands import read_csv, results, ssel
+from tests.end_to_end.commands import TINY, read_csv, results, ssel
 from tests.end_to_end.test_wandb import offline_history, offline_records
 from tests.end_to_end.wandb_server import Handler, wandb_server
 from tests.orchestration.records import grid_of, made_up_run
 from tests.report.pages import read_page, table_rows
+from tests.samples import write_dataset
 
 
 def test_a_run_ends_with_a_report_of_its_results(finished_run):
@@ -106,3 +110,40 @@ def test_the_dashboard_is_created_once_and_then_updated(tmp_path, monkeypatch):
         )
         views.clear()
         assert ssel("dashboard", tmp_path, **login).stdout != first and len(views) == 1
+
+
+@pytest.mark.long
+def test_other_protocols_and_a_bucket_have_reports_too(tmp_path, bucket):
+    usual = TINY | {
+        "datasets": [str(write_dataset(tmp_path / "data"))],
+        "methods": ["erm", "ssel"],
+        "wandb": False,
+    }
+    protocols = {
+        "each": (
+            {"sources": "each", "methods": ["fuzzy_wmmd", "ssel"]},
+            ["a → b", "fuzzy_wmmd *", "Loss weights"],
+        ),
+        "none": (
+            {"targets": "none"},
+            ["No domain was held out", "source-validation accuracy", "Vote weights"],
+        ),
+        "inner": (
+            {"selection": "leave_one_out", "targets": "c"},
+            ["Selected on leave-one", "what selection read"],
+        ),
+        "oracle": ({"selection": "oracle", "targets": "c"}, ["ssel †", "has read target labels"]),
+    }
+    with ray_runtime.connected(None, None):
+        for name, (settings, said) in protocols.items():
+            orchestrator.run(usual | settings, out=tmp_path / name)
+            text = read_page(tmp_path / name).text
+            assert [own for own in said if own not in text] == [] and "left out here" not in text
+
+    for file in filter(Path.is_file, (tmp_path / "oracle").rglob("*")):
+        (bucket / str(file.relative_to(tmp_path))).write_bytes(file.read_bytes())
+    ssel("report", bucket / "oracle")
+    assert read_page(bucket / "oracle").main == read_page(tmp_path / "oracle").main
+    ssel("report", *(tmp_path / name for name in protocols), "--out", tmp_path / "all")
+    page = read_page(tmp_path / "all")
+    assert len(page.select(".verdict")) == 3 and "inner: erm" in page.text and "oracle: erm †" in page.text

@@ -68,7 +68,9 @@ class Chart:
 
     def as_file(self, kind: str) -> bytes:
         undated = {"Date" if kind == "svg" else "CreationDate": None}
-        self.figure.savefig(file := io.BytesIO(), format=kind, bbox_inches="tight", metadata=undated)
+        # Asking for "tight" instead would draw the figure twice.
+        box = self.figure.get_tightbbox().padded(0.08)
+        self.figure.savefig(file := io.BytesIO(), format=kind, bbox_inches=box, metadata=undated)
         return file.getvalue()
 
 

@@ -62,7 +62,7 @@ def weight_trajectories(study: Study) -> list[Exhibit]:
 
 
 def _trajectories(study: Study, kind: str, fold: str, results: list[Result]) -> Chart | None:
-    lines, colours = [], []
+    lines, colours, dashes = [], [], []
     for result in results:
         if not (history := read_numbers(result.folder.history)):
             continue
@@ -71,11 +71,15 @@ def _trajectories(study: Study, kind: str, fold: str, results: list[Result]) -> 
             weight = f"{kind}_weight_{head + 1}"
             lines.append([(row["step"] / history[0]["step"], row[weight]) for row in rows])
             colours.append(colour(head))
+            # Heads with the same loss have nearly the same weight, and would hide each other.
+            dashes.append("-" if head < 2 else (2 * (head // 2), (2, 4)))
     if not lines:
         return None
     axes = panel(fold, "Epoch", f"{kind.capitalize()} weight")
     axes.add_collection(
-        LineCollection(lines, colors=colours, linewidth=1, alpha=max(len(results) ** -0.5, 0.3))
+        LineCollection(
+            lines, colors=colours, linestyles=dashes, linewidth=1, alpha=max(len(results) ** -0.5, 0.3)
+        )
     )
     last_epochs, last_weights = np.transpose([line[-1] for line in lines])
     axes.scatter(last_epochs, last_weights, c=colours, s=6)

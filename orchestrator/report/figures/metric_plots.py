@@ -57,7 +57,7 @@ def _radar(study: Study, scores: Scores) -> Chart | None:
     lowest = max(0, 20 * ((min(map(min, shapes.values())) - 5) // 20))
     axes.set(ylim=(lowest, 100), yticks=[(lowest + 100) / 2, 100], rlabel_position=30)
     axes.set_xticks(angles[:-1], TITLES, color=INK)
-    axes.tick_params(axis="x", pad=11)
+    axes.tick_params(axis="x", pad=15)
     legend(axes, {str(row): colours[row] for row in shapes})
     return chart(axes, study, "metric radar")
 

@@ -28,7 +28,7 @@ def learning_curves(study: Study) -> Exhibit:
             results, lambda own: (row_of[own], own.trial.verdict.status == "pruned")
         ).items():
             curves = [[(n, 100 * y) for n, y in enumerate(one.trial.record.val_curve, 1)] for one in own]
-            look: dict[str, Any] = {"color": colours[row], "alpha": 0.45 if is_pruned else 0.85}
+            look: dict[str, Any] = {"color": colours[row], "alpha": 0.45 if is_pruned else 0.7}
             axes.add_collection(LineCollection(curves, linewidth=0.6 if is_pruned else 1.1, **look))
             ends = zip(*(curve[-1] for curve in curves), strict=True)
             axes.plot(*ends, "x" if is_pruned else ".", **look)
