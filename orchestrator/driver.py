@@ -122,7 +122,7 @@ def _run_folder(out: str | Path) -> RunFolder:
     if folder.record.exists():
         folder.read()
     elif not (folder.path / "trials").is_dir():
-        for name in ("results.csv", "summary.csv"):
+        for name in ("results.csv", "summary.csv", "metrics.csv", "report.html", "table.md", "table.tex"):
             if (folder.path / name).exists():
                 raise InputError(
                     f"{folder.path} holds a {name} that a run would overwrite. Use another --out."
