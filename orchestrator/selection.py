@@ -44,7 +44,8 @@ def select(
 def best_inner_epoch(planned: PlannedTrial, inner: Sequence[TrialRecord]) -> tuple[float, int]:
     """The best mean over the left-out sources, and its earliest epoch."""
     means = [fmean(scores) for scores in zip(*(record.score_curve for record in inner), strict=True)]
-    first = planned.epochs - 1 if planned.tests_last_epoch else planned.warm_epochs
+    last = planned.epochs - 1
+    first = last if planned.tests_last_epoch else min(planned.warm_epochs, last)  # a ramp may fill the run
     return (best := max(means[first:])), means.index(best, first) + 1
 
 

@@ -2,6 +2,7 @@
 
 from statistics import fmean
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -78,3 +79,11 @@ def test_the_next_best_takes_the_place_of_a_failed_winner():
     records = [TrialRecord(error="not finite"), TrialRecord(), TrialRecord()]
     verdicts = select(bracket_of("leave_one_out", 3), records, inner).verdicts
     assert [own.status for own in verdicts] == ["failed", "pruned", "pending"]
+
+
+@pytest.mark.parametrize(("warm_epochs", "epoch"), [(0, 1), (1, 2), (EPOCHS, EPOCHS)])
+def test_leaving_one_out_passes_over_a_warm_up_but_never_the_last_epoch(warm_epochs, epoch):
+    bracket = bracket_of("leave_one_out", 1)
+    bracket.trials[0].warm_epochs = warm_epochs
+    inner = [[TrialRecord(val_curve=[0] * EPOCHS, other_curve=[0.9, 0.8, 0.7])]]
+    assert select(bracket, [TrialRecord()], inner).verdicts[0].until_epoch == epoch
