@@ -246,7 +246,10 @@ class Alignment(Penalty):
         sources = p.by_domain(p.encoded.features)
         if not (self.config.target and p.unlabelled):
             return sources
-        return torch.cat([sources, workers.by_domain(precise(p.unlabelled.features), 1)])
+        target = workers.by_domain(precise(p.unlabelled.features), 1)
+        if (count := sources.shape[1]) != target.shape[1]:  # a look-ahead has pooled or halved the sources
+            target = target[:, torch.arange(count, device=target.device) % target.shape[1]]
+        return torch.cat([sources, target])
 
 
 class LookAhead(Method):

@@ -78,6 +78,14 @@ def test_alignment_with_the_target_resumes_and_works_across_workers():
     check_method(*map(METHODS.get, ALIGNED), options=ALIGNED)
 
 
+@pytest.mark.parametrize("sources", [1, 3])
+@pytest.mark.parametrize("name", ["coral", "mmd"])
+def test_the_target_is_aligned_with_the_pooled_sources_of_dfas(name, sources):
+    recipe = tiny_recipe(f"dfas+{name}", options=ALIGNED, epochs=1, steps_per_epoch=1)
+    (row,) = ssel.fit(tensor_sources(sources), recipe, hardware=CPU, unlabelled=tensor_domain(4)).history
+    assert row[f"{name}_penalty"] > 0
+
+
 def test_only_an_adaptation_takes_the_target():
     with pytest.raises(ssel.InputError, match="needs the target's images"):
         ssel.fit(tensor_sources(), tiny_recipe("fuzzy_wmmd"))
