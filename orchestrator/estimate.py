@@ -45,11 +45,11 @@ def estimate_experiment(source: Source, overrides: Overrides, address: str | Non
         start_up_s = 1.5 * (time.monotonic() - started)
         placement = share_gpus(plan, placement)
         say(str(placement))
-        workers = min(placement.slots, plan.trials) * placement.workers
+        workers = min(placement.slots, plan.trainings) * placement.workers
         on_one_node = math.ceil(workers / node_count())
         timings = time_workloads(plan, placement, on_one_node, BUDGET_S, rank=0.5)
 
-    for (encoder, frozen, images, method), timing in timings.items():
+    for (encoder, frozen, images, method, _), timing in timings.items():
         name = f"{method} on {'frozen ' * frozen}{encoder.name} at {encoder.image_size} px"
         say(f"{name}: {images / timing.step_s:,.0f} training images/s for each trial")
     preparing = _preparation(plan, placement, timings)

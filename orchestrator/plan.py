@@ -26,7 +26,7 @@ from ssel.domain import VALIDATION_SHARE
 from ssel.encoder_names import check_spelling
 from ssel.encoders import EncoderChoice, weights_identity
 from ssel.errors import InputError
-from ssel.memory import method_size
+from ssel.memory import kept_passes, method_size
 from ssel.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -42,11 +42,12 @@ class Workload(NamedTuple):
     is_frozen: bool
     images: int
     method: str
+    passes: float
 
 
 def workload(recipe: Recipe, sources: int) -> Workload:
-    train = recipe.train
-    return Workload(recipe.encoder_choice, train.freeze_encoder, train.step_images(sources), recipe.method)
+    train, images = recipe.train, recipe.train.step_images(sources)
+    return Workload(recipe.encoder_choice, train.freeze_encoder, images, recipe.method, kept_passes(recipe))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +100,13 @@ class Plan:
     @property
     def trials(self) -> int:
         return sum(len(row.candidates) for _, _, row, _ in self.brackets())
+
+    @property
+    def trainings(self) -> int:
+        """How many could run at one time."""
+        return sum(
+            len(row.candidates) * (self.inner_trainings(part) or 1) for part, _, row, _ in self.brackets()
+        )
 
     @property
     def weight_files(self) -> dict[str, Location]:

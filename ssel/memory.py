@@ -23,6 +23,13 @@ def method_size(recipe: Recipe) -> int:
     return sum(parameter.numel() for module in modules for parameter in module.parameters())
 
 
+def kept_passes(recipe: Recipe) -> float:
+    """A step's activations, in passes through the encoder."""
+    passes = 1 + sum(own.cls.activations - 1 for own in recipe.methods) + recipe.adapts
+    is_second_order = any(getattr(own, "second_order", False) for _, own in recipe.method_configs())
+    return passes * (3 if is_second_order else 1)
+
+
 def host_bytes(recipe: Recipe, images: int) -> int:
     """An upper estimate for a CPU step on `images`, from what autograd keeps of a real fp32 forward pass."""
     with torch.random.fork_rng(devices=[]):
@@ -40,11 +47,9 @@ def host_bytes(recipe: Recipe, images: int) -> int:
     with torch.autograd.graph.saved_tensors_hooks(keep, torch.as_tensor):
         network(torch.zeros(2, 3, recipe.image_size, recipe.image_size))
     per_image = sum(tensor.untyped_storage().nbytes() for at, tensor in kept.items() if at not in weights) / 2
-    passes = 1 + sum(own.cls.activations - 1 for own in recipe.methods) + recipe.adapts
-    passes *= 3 if any(getattr(own.config, "second_order", False) for own in model.methods) else 1
     return int(
         PROCESS_BYTES
         + state_bytes
         + WEIGHT_COPIES * sum(weights.values())
-        + BACKWARD_ALLOWANCE * per_image * images * passes
+        + BACKWARD_ALLOWANCE * per_image * images * kept_passes(recipe)
     )
