@@ -69,6 +69,8 @@ def _rows(experiment: Experiment, method: str) -> Iterator[tuple[str, list[Candi
         label = "+".join(find_method(path).cls.name for path in paths) + (f" ({shown})" if shown else "")
         if len({own.recipe.adapts for own in candidates}) > 1:
             raise InputError(f"Only some candidates of {label} see the target. Move that key to compare.")
+        if len({own.recipe.train.select_by for own in candidates}) > 1:
+            raise InputError("Candidates are ranked by one metric. Move train.select_by to compare.")
         yield label, candidates
 
 

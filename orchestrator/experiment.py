@@ -11,7 +11,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.data.config import DATA_KEYS, DataSettings, parse_data_settings
 from orchestrator.records import Rule
-from orchestrator.search.distributions import KINDS, Distribution, Spread, is_distribution, parse_distribution
+from orchestrator.search.distributions import (
+    KINDS,
+    SPREAD_OPTIONS,
+    Distribution,
+    Spread,
+    is_distribution,
+    parse_distribution,
+)
 from orchestrator.search.expressions import Expression
 from orchestrator.search.space import SamplingConfig
 from orchestrator.settings import PRESETS, VARYING, Settings, varied
@@ -213,8 +220,8 @@ def parse_experiment(settings: Settings) -> Experiment:
                 "over encoder, train or a method's options",
             )
             is_drawn = section == "search" and is_distribution(value)
-            if section == "search" and rest.rpartition(".")[0] in training_keys:
-                raise unknown(f"distribution of {rest.rpartition('.')[0]}", rest.rpartition(".")[2], KINDS)
+            if (outer := rest.rpartition("."))[0] in training_keys:
+                raise _not_a_distribution(section, outer[0], outer[2])
             require(is_drawn or (isinstance(value, list | tuple) and value), key, value, "a list of values")
             for name in [rest] if is_drawn else (name for own in value for name in varied({rest: own})):
                 if name not in training_keys:
@@ -239,6 +246,14 @@ def parse_experiment(settings: Settings) -> Experiment:
         if isinstance(own, Expression) and (strangers := own.names - {*training_keys}):
             raise unknown("key in an expression", min(strangers), training_keys)
     return experiment
+
+
+def _not_a_distribution(section: str, key: str, word: str) -> InputError:
+    if section == "compare":
+        return InputError(f"compare.{key} must be a list of values. A distribution belongs in search.")
+    if word in (*KINDS, *SPREAD_OPTIONS):
+        return InputError(f"Write a distribution whole, as in search.{key}={{uniform: [0, 1], step: 0.1}}.")
+    return unknown(f"distribution of {key}", word, KINDS)
 
 
 def _training_defaults(methods: Mapping[str, type[Method]]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ NAMES = (
     "class_map",
     "columns",
 )  # their values are the user's names, kept as written
+ENCODER_KEYS = ("encoder", "pretrained", "encoder_weights")  # the training keys outside any section
 AUGMENTATIONS = ("crop", "flip", "color", "grey")
 STRONGER_AUGMENTATIONS = ("rotate", "tone", "erase")
 
@@ -157,9 +158,8 @@ def flatten(section: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
             value = dict.fromkeys(AUGMENTATIONS, value) | dict.fromkeys(STRONGER_AUGMENTATIONS, False)
         is_section = isinstance(value, Mapping) and value and key not in NAMES
         # `search.ema: {uniform: ...}` is a section, and `search.ema.decay: {uniform: ...}` a distribution.
-        is_section = is_section and not (
-            key.startswith("search.") and key.count(".") > 1 and is_distribution(value)
-        )
+        is_key = key.count(".") > 1 or key.removeprefix("search.") in ENCODER_KEYS
+        is_section = is_section and not (key.startswith("search.") and is_key and is_distribution(value))
         inner = flatten(value, f"{key}.") if is_section else {key: value}
         if repeated := flat.keys() & inner.keys():
             raise InputError(f"{min(repeated)} is set twice.")

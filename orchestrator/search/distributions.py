@@ -10,6 +10,7 @@ from orchestrator.search.expressions import Expression
 from ssel.errors import InputError, require, unknown
 
 SPREADS = ("uniform", "loguniform", "normal", "lognormal")
+SPREAD_OPTIONS = ("step", "integer", "num")
 KINDS = (*SPREADS, "categorical", "derived")
 DIGITS = 6  # so that another machine's last bit gives no other trial
 
@@ -35,6 +36,12 @@ class Spread:
     num: int | None  # of points in a grid
 
     def at(self, quantile: float) -> float:
+        try:
+            return self._at(quantile)
+        except OverflowError:
+            raise InputError(f"The step {self.step} is too small for its {self.kind} distribution.") from None
+
+    def _at(self, quantile: float) -> float:
         is_normal = self.kind.endswith("normal")
         if is_normal:
             value, origin = NormalDist(self.first, self.second).inv_cdf(quantile), self.first
@@ -79,7 +86,7 @@ def parse_distribution(key: str, written: Any, *, is_integer: bool) -> Distribut
     own = {str(name).strip().lower(): value for name, value in written.items()}
     kind, *more = [name for name in own if name in KINDS]
     require(not more, key, written, "one distribution")
-    allowed = [kind, *["step", "integer", "num"] * (kind in SPREADS)]
+    allowed = [kind, *SPREAD_OPTIONS * (kind in SPREADS)]
     for name in own.keys() - allowed:
         raise unknown(f"option of {key}", name, allowed)
     if kind == "categorical":

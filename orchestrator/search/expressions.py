@@ -28,8 +28,8 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.GtE: operator.ge,
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    own.__name__: own for own in (min, max, abs, round, math.sqrt, math.floor, math.ceil, math.log10)
-}
+    own.__name__: own for own in (min, max, abs, math.sqrt, math.floor, math.ceil, math.log10)
+} | {"round": lambda value, digits=0: round(value, int(digits))}
 WORDS = {"true": True, "false": False, "null": None}
 
 Evaluate = Callable[[Mapping[str, Any]], Any]

@@ -14,6 +14,7 @@ from orchestrator.settings import varied
 from ssel.errors import InputError, require
 
 MOST_TRIES = 10_000
+OWN_TRIES = 1_000  # of a method's own keys alone, before the shared draw is given up
 MOST_CANDIDATES = 100_000
 SAMPLES = 20
 
@@ -70,10 +71,10 @@ class Space:
                 yield chosen
 
     def _draw(self, number: int) -> dict[str, Any]:
-        """Only a broken constraint's keys are drawn again, and a method's own rather than shared ones."""
+        """Only a broken constraint's keys are drawn again, and a method's own before shared ones."""
         free = {key: own for key, own in self.axes.items() if isinstance(own, Choice | Spread)}
         tries, shared_number = dict.fromkeys(free, 0), number % (self.config.pool or MOST_CANDIDATES)
-        for _ in range(MOST_TRIES):
+        for attempt in range(MOST_TRIES):
             values = {
                 key: own.at(
                     self._quantile(key, number if key in self.method_keys else shared_number, tries[key])
@@ -86,7 +87,8 @@ class Space:
             involved = min(map(self._free_keys, broken), key=lambda keys: bool(keys & {*self.method_keys}))
             if not involved:
                 break
-            for key in involved & {*self.method_keys} or involved:
+            own_keys = involved & {*self.method_keys}
+            for key in own_keys if own_keys and attempt < OWN_TRIES else involved:
                 tries[key] += 1
         raise InputError(f"No draw of the search meets {' and '.join(own.text for own in broken)}.")
 

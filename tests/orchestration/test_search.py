@@ -96,6 +96,18 @@ def test_another_key_or_more_samples_keep_the_old_draws(seed):
     assert few != drawn(RATE, samples=3, seed=seed + 1)[0]
 
 
+def test_a_shared_draw_that_no_value_of_a_method_suits_is_drawn_again():
+    search = RATE | {"mldg.inner_lr": {"loguniform": [1e-2, 1e-1]}}
+    erm, mldg = drawn(search, ["erm", "mldg"], samples=6, constraints=["mldg.inner_lr < train.lr"])
+    assert all(own["mldg.inner_lr"] < own["train.lr"] for own in mldg)
+    assert min(values(erm, "train.lr")) < 1e-2 and max(values(erm, "train.lr")) in values(mldg, "train.lr")
+
+
+def test_the_encoder_can_be_drawn_and_a_derived_value_rounded():
+    search = {"encoder": {"categorical": ["a", "b"]}, "train.lr": {"derived": "round(1 / 3, 2)"}}
+    assert drawn(search) == [[{"encoder": name, "train.lr": 0.33} for name in "ab"]]
+
+
 def test_a_pool_limits_the_shared_draws_and_not_a_methods_own():
     (row,) = drawn(RATE, ["coral"], samples=8, pool=2, method_ranges=True)
     assert [len({*values(row, key)}) for key in ("train.lr", "coral.weight")] == [2, 8]
@@ -116,6 +128,9 @@ def test_every_methods_own_ranges_give_valid_recipes():
         ({"train.lr": {"derived": "train.dropout"}, "train.dropout": {"derived": "train.lr"}}, {}, "circle"),
         ({"train.lr": {"derived": "1 / train.dropout"}}, {}, "with train.dropout = 0"),
         (RATE, {"constraints": ["train.lr > 1"]}, "No draw of the search meets train.lr > 1"),
+        ({"train.lr": {"uniform": [0.1, 1], "step": 1e-320}}, {}, "too small"),
+        ({"train.lr.uniform": [0.1, 1]}, {}, "Write a distribution whole"),
+        ({"train.select_by": ["accuracy", "f1"]}, {}, "ranked by one metric"),
         ({"train.lr": [0.1]}, {"constraints": ["train.lr > 1"]}, "No point"),
     ],
 )
