@@ -28,6 +28,7 @@ from ssel.encoders import EncoderChoice, weights_identity
 from ssel.errors import InputError
 from ssel.memory import kept_passes, method_size
 from ssel.recipe import Recipe
+from ssel.splitting import check_subset
 
 if TYPE_CHECKING:
     from orchestrator.data.prepare import Decode, Prepared
@@ -244,12 +245,24 @@ def draft_plan(experiment: Experiment, default_cache: Location | None = None, *,
         check_spelling(encoder)
     for (fold, *_), (label, candidates) in product(draft.folds.values(), usual_rows):
         _check_row(label, candidates, fold, grid)
+    for dataset in datasets:
+        _check_subsets(dataset, draft.folds[dataset.name], rows[dataset.name])
     return draft
 
 
 def _limit_trials(at_least: int) -> None:
     if at_least > MOST_TRIALS:
         raise InputError(f"search, compare and seeds give {at_least:,} trials; the limit is {MOST_TRIALS:,}.")
+
+
+def _check_subsets(dataset: Dataset, folds: list[Fold], rows: Rows) -> None:
+    sizes = [size for _, candidates in rows for own in candidates if (size := own.recipe.train.subset)]
+    if sizes and dataset.found:
+        classes = {
+            name: len({image.label for image in images if for_training(image.splits)})
+            for name, images in dataset.manifest.domains.items()
+        }
+        check_subset(min(sizes), max(sum(classes[name] for name in fold.sources) for fold in folds))
 
 
 def _check_row(label: str, candidates: list[Candidate], fold: Fold, grid: GridConfig) -> None:

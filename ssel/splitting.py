@@ -123,8 +123,11 @@ def subset(training: Mapping[str, Domain], count: int, seed: int) -> dict[str, D
             turn[members] = np.arange(len(members)) + place / len(domain)
         turns.append(turn)
     joined = np.concatenate(turns)
-    cells = int((joined < 1).sum())
-    require(cells <= count, "train.subset", count, f"at least {cells}, for each class of each source")
+    check_subset(count, int((joined < 1).sum()))
     is_kept = joined.argsort(kind="stable").argsort() < count
     parts = np.split(is_kept, np.cumsum([*map(len, turns)])[:-1])
     return {name: domain.take(own) for (name, domain), own in zip(training.items(), parts, strict=True)}
+
+
+def check_subset(count: int, cells: int) -> None:
+    require(cells <= count, "train.subset", count, f"at least {cells}, for each class of each source")

@@ -13,6 +13,7 @@ from orchestrator.settings import read_settings
 from ssel.errors import InputError
 from ssel.registry import METHODS
 from tests.orchestration.test_experiment import plan_of
+from tests.samples import write_dataset
 
 RATE = {"train.lr": {"loguniform": [1e-4, 1e-1]}}
 SEEDS = st.integers(0, 2**31)
@@ -160,3 +161,15 @@ def test_the_domainbed_preset_is_its_sweep_and_starts_with_its_defaults(tmp_path
     assert plan.trials == plan.long_trials == 4 * 20 * 3
     (default,) = [own.recipe.train for own in row.candidates if not own.params]
     assert (default.optimizer, default.lr, default.batch_size) == ("adam", 5e-5, 32)
+
+
+def test_a_subset_that_would_lack_a_class_is_refused_before_training(tmp_path):
+    settings = {"datasets": [str(write_dataset(tmp_path, per_class=2))], "encoder": "small_cnn"}
+    assert plan_of(settings, "train.subset=6").trials
+    with pytest.raises(InputError, match=r"train\.subset must be at least 6"):
+        plan_of(settings, "compare.train.subset=[5,6]")
+
+
+def test_a_second_order_row_is_sized_apart():
+    plan = plan_of({"datasets": ["pacs"], "methods": ["mldg"]}, "compare.mldg.second_order=[true,false]")
+    assert sorted(own.passes for own in plan.workloads()) == [1, 3]
