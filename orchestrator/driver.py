@@ -70,7 +70,8 @@ def run_experiment(
         grid = _run(plan, claim, cluster, _command(source, overrides, folder))
     for line in [grid.counts(), *table_lines(grid)]:
         say(line)
-    _report(grid)
+    if plan.experiment.grid.report:
+        _report(grid)
 
     import pandas as pd
 

@@ -47,7 +47,7 @@ def estimate_experiment(source: Source, overrides: Overrides, address: str | Non
         say(str(placement))
         workers = min(placement.slots, plan.trainings) * placement.workers
         on_one_node = math.ceil(workers / node_count())
-        timings = time_workloads(plan, placement, on_one_node, BUDGET_S, rank=0.5)
+        timings = time_workloads(plan, plan.workloads(rank=0.5), placement, on_one_node, BUDGET_S)
 
     for (encoder, frozen, images, method, _), timing in timings.items():
         name = f"{method} on {'frozen ' * frozen}{encoder.name} at {encoder.image_size} px"

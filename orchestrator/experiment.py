@@ -74,6 +74,7 @@ class GridConfig:
     cpus: Literal["auto"] | int = "auto"
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
     compile: bool = False
+    report: bool = True
     thumbnails: bool = True
     keep_models: Literal["selected", "all"] = "selected"
     wandb: WandbConfig | bool = True

@@ -102,11 +102,9 @@ def place_plan(plan: Plan, gpus: float | None = None) -> Placement:
 
 
 def worker_bytes(plan: Plan) -> int:
-    # Of workloads that differ in batch size alone, the largest comes last and stays.
-    by_size = sorted(plan.workloads().items(), key=lambda item: item[0].images)
-    largest = {key._replace(images=0): (recipe, key.images) for key, (recipe, _) in by_size}
+    workers = plan.experiment.grid.workers
     return max(
-        host_bytes(recipe, images // plan.experiment.grid.workers) for recipe, images in largest.values()
+        host_bytes(recipe, key.images // workers) for key, (recipe, _) in plan.heaviest_workloads().items()
     )
 
 

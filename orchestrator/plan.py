@@ -133,6 +133,11 @@ class Plan:
         """For each workload, a recipe and its dataset. `rank` 1 is the largest, 0.5 the middle."""
         return {key: group[math.ceil(rank * (len(group) - 1))] for key, group in self._workloads.items()}
 
+    def heaviest_workloads(self) -> dict[Workload, tuple[Recipe, DatasetPlan]]:
+        """Of those that differ in batch size alone, the largest."""
+        by_size = sorted(self.workloads().items(), key=lambda item: item[0].images)
+        return dict({key._replace(images=0): (key, own) for key, own in by_size}.values())
+
     @cached_property
     def _workloads(self) -> dict[Workload, list[tuple[Recipe, DatasetPlan]]]:
         groups = defaultdict(list)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -52,13 +53,17 @@ def take_sample(part: DatasetPlan, side: int) -> Sample:
 
 
 def time_workloads(
-    plan: Plan, placement: Placement, at_once: int, budget_s: float, rank: float
+    plan: Plan,
+    workloads: Mapping[Workload, tuple[Recipe, DatasetPlan]],
+    placement: Placement,
+    at_once: int,
+    budget_s: float,
 ) -> dict[Workload, Timing]:
     """`at_once` copies run side by side, since trials slow each other down."""
     # A process for each call, so that none keeps its memory afterwards.
     task = ray.remote(num_cpus=placement.threads, num_gpus=placement.gpus, max_calls=1, max_retries=10)(_time)
     timings = {}
-    for key, (recipe, part) in plan.workloads(rank).items():
+    for key, (recipe, part) in workloads.items():
         images = take_sample(part, recipe.kept_side).images
         own = recipe.with_train(batch_size=recipe.train.batch_size // placement.workers)
         arguments = own, images, part.source_count, placement, plan.experiment.grid.precision, budget_s
@@ -95,7 +100,7 @@ def share_gpus(plan: Plan, placement: Placement) -> Placement:
     is_open = plan.experiment.grid.gpus == "auto" and placement.gpus and placement.workers == 1
     if not is_open or plan.long_trials <= cards:
         return placement
-    timings = time_workloads(plan, placement, at_once=1, budget_s=0.1, rank=1).values()
+    timings = time_workloads(plan, plan.heaviest_workloads(), placement, at_once=1, budget_s=0.1).values()
     step_bytes, card_bytes = max(t.device_bytes for t in timings), min(t.card_bytes for t in timings)
     if not card_bytes:  # a rehearsal
         return placement

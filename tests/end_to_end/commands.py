@@ -21,6 +21,7 @@ TINY = {
     "asha": {"grace_epochs": 1},
     "gpus": 0,
     "cpus": 1,
+    "report": False,
 }
 
 

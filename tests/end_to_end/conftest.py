@@ -31,6 +31,8 @@ def finished_run(tmp_path_factory):
     write_dataset(folder / "extra", ["c"], per_class=4, noise=30, classes=["only_here"])
     shutil.move(folder / "extra" / "c" / "only_here", easy / "c")
     shutil.copy(easy / "a" / "tall" / "0.png", easy / "b" / "tall" / "copy.png")
-    experiment = write_experiment(folder, datasets=["easy", "hard"], methods=["erm", "ssel"], seeds=2)
+    experiment = write_experiment(
+        folder, datasets=["easy", "hard"], methods=["erm", "ssel"], seeds=2, report=True
+    )
     result = ssel("run", experiment, "--out", folder / "out")
     return Run(experiment, folder / "out", result.stdout, result.stderr)

@@ -118,6 +118,7 @@ def test_other_protocols_and_a_bucket_have_reports_too(tmp_path, bucket):
         "datasets": [str(write_dataset(tmp_path / "data"))],
         "methods": ["erm", "ssel"],
         "wandb": False,
+        "report": True,
     }
     protocols = {
         "each": (
