@@ -29,9 +29,9 @@ class Evaluation:
 
     def score(self, metric: str) -> float:
         """Higher is better."""
-        value = (
-            METRICS[metric](self.logits.numpy(), self.labels.numpy()) if self.logits.isfinite().all() else 0
-        )
+        if not self.logits.isfinite().all():
+            return 0
+        value = METRICS[metric](self.logits.numpy(), self.labels.numpy())
         return 1 - value if metric in LOWER_IS_BETTER else value
 
     def voted(self, vote: Sequence[float]) -> "Evaluation":

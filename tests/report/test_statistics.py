@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import torch
 from scipy import special, stats
 from sklearn import metrics as reference
 
 from orchestrator.report.intervals import Difference, corrected, estimate, paired
+from ssel.evaluate import Evaluation
 from ssel.metrics import METRICS
 
 
@@ -48,6 +50,12 @@ def test_a_domain_of_one_class_has_finite_metrics():
     logits = np.array([[1000.0, 0], [0, 1]], np.float32)
     scores = {name: metric(logits, np.zeros(2, int)) for name, metric in METRICS.items()}
     assert (scores["recall"], scores["auroc"]) == (0.5, 0.5) and np.isfinite([*scores.values()]).all()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_an_epoch_that_diverged_has_the_worst_score(metric):
+    logits = torch.full((2, 2), torch.nan)
+    assert Evaluation(torch.arange(2), logits, logits[:, None], logits).score(metric) == 0
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 10])
