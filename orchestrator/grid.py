@@ -1,11 +1,12 @@
 """The state of a run's grid, derived from its records alone."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import get_args
+from typing import Any, get_args
 
 from orchestrator.asha import Status, Verdict
 from orchestrator.records import Bracket, PlannedTrial, RunFolder, RunRecord, TrialRecord
@@ -29,11 +30,14 @@ class TrialState:
     def id(self) -> str:
         return self.planned.id
 
+    @property
+    def searched(self) -> dict[str, Any]:
+        """Its values, less those that its row names."""
+        named = re.findall(r"[( ]([\w.]+)=", self.bracket.method)
+        return {key: value for key, value in self.planned.params.items() if key not in named}
+
     def __str__(self) -> str:
-        bracket = self.bracket
-        searched = [
-            f"{key}={value}" for key, value in self.planned.params.items() if key not in bracket.method
-        ]
+        bracket, searched = self.bracket, [f"{key}={value}" for key, value in self.searched.items()]
         return " ".join(
             [f"{bracket.dataset}/{bracket.target}", bracket.method, *searched, f"seed {bracket.seed}"]
         )

@@ -36,8 +36,12 @@ def result_rows(grid: Grid) -> list[dict[str, Any]]:
 
 
 def selection_note(grid: Grid) -> str:
-    metric = grid.run.experiment.get("train", {}).get("select_by", "accuracy")
-    by = f", by {metric.replace('_', ' ')}" * (metric != "accuracy")
+    usual = grid.run.experiment.get("train", {}).get("select_by", "accuracy")
+    metrics = [
+        *dict.fromkeys(own.trials[0].params.get("train.select_by", usual) for own in grid.run.brackets)
+    ]
+    by = f", by {' or '.join(metrics).replace('_', ' ')}" * (metrics != ["accuracy"])
+    by += ", as the row's train.select_by says" * (len(metrics) > 1)
     return f"Selected on {RULE_NAMES[grid.run.brackets[0].selection]}{by}."
 
 

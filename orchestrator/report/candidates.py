@@ -35,12 +35,9 @@ def yardstick(study: Study) -> Yardstick:
 
 
 def setting_of(result: Result) -> str:
-    """The values that were searched, as opposed to those that its row names."""
-    params, row = result.trial.planned.params, result.trial.bracket.method
     return ", ".join(
         f"{key.rpartition('.')[2]}={f'{value:.3g}' if isinstance(value, float) else value}"
-        for key, value in params.items()
-        if f"{key}=" not in row
+        for key, value in result.trial.searched.items()
     )
 
 

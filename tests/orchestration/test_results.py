@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from orchestrator.claim import claimed
 from orchestrator.cli import app
-from orchestrator.results import summary_rows, write_results
+from orchestrator.results import selection_note, summary_rows, write_results
 from tests.orchestration.records import grid_of, made_up_run, record
 
 
@@ -65,3 +65,26 @@ def test_a_record_that_cannot_be_read_says_why(tmp_path, text, cause):
     folder = made_up_run(tmp_path)
     folder.record.write_text(text)
     assert (result := status(folder)).exit_code == 2 and cause in result.output
+
+
+@pytest.mark.parametrize(
+    ("metrics", "said"),
+    [
+        (["accuracy", "accuracy"], "validation."),
+        (["f1", "f1"], "validation, by f1."),
+        ([None, "balanced_accuracy"], "by auroc or balanced accuracy, as the row's train.select_by says."),
+    ],
+)
+def test_the_note_names_every_metric_that_selected(tmp_path, metrics, said):
+    grid = grid_of(made_up_run(tmp_path, seeds=[0]))
+    grid.run.experiment["train"] = {"select_by": "auroc"}
+    for bracket, metric in zip(grid.run.brackets, metrics, strict=True):
+        bracket.trials[0].params |= {"train.select_by": metric} if metric else {}
+    assert selection_note(grid).endswith(said)
+
+
+def test_a_searched_key_is_named_although_a_compared_key_ends_like_it(tmp_path):
+    trial = next(grid_of(made_up_run(tmp_path)).trials())
+    trial.bracket.method = "erm (train.freeze_encoder=true)"
+    trial.planned.params = {"train.freeze_encoder": True, "encoder": "resnet50"}
+    assert trial.searched == {"encoder": "resnet50"}
