@@ -37,13 +37,16 @@ def report(
         from orchestrator.report.write import PAGE, write_report
         from orchestrator.results import write_results
 
-        grids = [Grid(folder, folder.read()) for folder in dict.fromkeys(map(open_run, folders))]
-        in_place = out is None and len(grids) == 1
-        place = grids[0].folder.path if in_place else user_location("--out", out or COMPARISON_FOLDER)
+        runs = [*dict.fromkeys(map(open_run, folders))]
+        in_place = out is None and len(runs) == 1
+        place = runs[0].path if in_place else user_location("--out", out or COMPARISON_FOLDER)
+        # Asked first: a run that ends meanwhile writes newer results than those read here.
+        owns_results = in_place and not is_live(place)
+        grids = [Grid(folder, folder.read()) for folder in runs]
         require_folder("--out", place)
-        write_report(grids, place, baseline=baseline, focus=focus, thumbnails=not no_thumbnails, pdf=pdf)
-        if in_place and not is_live(place):
+        if owns_results:
             write_results(grids[0])
+        write_report(grids, place, baseline=baseline, focus=focus, thumbnails=not no_thumbnails, pdf=pdf)
         say(f"Report: {place / PAGE}")
 
 

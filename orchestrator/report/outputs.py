@@ -4,6 +4,8 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -22,13 +24,20 @@ Scores = dict[Result, dict[str, float]]  # by metric
 
 @dataclass(frozen=True)
 class Outputs:
-    """In the order of the images' hashes, so the first few are a fair sample."""
+    """Each domain in the order of its images' hashes."""
 
     classes: list[str]
     labels: np.ndarray  # [n]
     logits: np.ndarray  # [n, C]
     head_logits: np.ndarray  # [n, N, C]
     keys: np.ndarray  # [n]
+    starts: Sequence[int] = ()  # of each domain after the first
+
+    def score(self, metric: str) -> float:
+        """Every domain counts the same, as in `val_acc`."""
+        return fmean(
+            map(METRICS[metric], np.split(self.logits, self.starts), np.split(self.labels, self.starts))
+        )
 
 
 def read_outputs(result: Result) -> Outputs | None:
@@ -42,12 +51,14 @@ def read_outputs(result: Result) -> Outputs | None:
             described = file.metadata()
             check_format(path, json.loads(described["format"]), READS_FORMAT)
             arrays = [
-                np.concatenate([file.get_tensor(f"{part}/{name}") for part in parts])
+                [file.get_tensor(f"{part}/{name}") for part in parts]
                 for name in ("labels", "logits", "head_logits", "keys")
             ]
     except SafetensorError:
         return None
-    outputs = Outputs(json.loads(described["classes"]), *arrays)
+    labels, logits, head_logits, keys = map(np.concatenate, arrays)
+    starts = [*accumulate(map(len, arrays[0][:-1]))]
+    outputs = Outputs(json.loads(described["classes"]), labels, logits, head_logits, keys, starts)
     return outputs if np.isfinite(outputs.logits).all() else None
 
 
@@ -58,7 +69,7 @@ def finished_results(study: Study) -> list[Result]:
 def score_results(study: Study) -> Scores:
     def score(result: Result) -> dict[str, float]:
         own = read_outputs(result)
-        return {name: metric(own.logits, own.labels) for name, metric in METRICS.items()} if own else {}
+        return {name: own.score(name) for name in METRICS} if own else {}
 
     results = finished_results(study)
     scores = each(score, results, study.runs[0].grid.folder.path)

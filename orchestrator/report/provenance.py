@@ -1,6 +1,8 @@
 """What a run cost, and what reproduces it."""
 
 import json
+import os
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -21,7 +23,7 @@ class Provenance:
     state: str
     counts: str
     notes: list[str]
-    command: str | None
+    command: str
     settings: str
     versions: dict[str, str]
     hardware: dict[str, int]  # how many trials ran on each
@@ -37,8 +39,8 @@ def provenance(run: Run) -> Provenance:
         name=run.name,
         state="Complete" if grid.is_closed else f"Partial, {grid.share_done:.0%} done",
         counts=grid.counts(),
-        notes=notes(grid) + _failures(grid) + grid.folder.stop_lines(),
-        command=record.command,
+        notes=[*map(_without_home, notes(grid) + _failures(grid) + grid.folder.stop_lines())],
+        command=_without_home(record.command or ""),
         settings=_settings(grid),
         # Trials that were resumed after an upgrade, or ran on other nodes, may have had other versions.
         versions={
@@ -54,6 +56,13 @@ def provenance(run: Run) -> Provenance:
     )
 
 
+def _without_home(text: str) -> str:
+    """A page gets passed on, and the home folder's path names its writer."""
+    home = os.path.expanduser("~").rstrip("/")  # noqa: PTH111
+    forms = "|".join(map(re.escape, {home, os.path.realpath(home)}))
+    return re.sub(rf"(?<![\w./-])({forms})(?![\w.-])", "~", text) if home.startswith("/") else text
+
+
 def _failures(grid: Grid) -> list[str]:
     failed = (trial for trial in grid.trials() if trial.verdict.status == "failed")
     by_cause = grouped(failed, lambda trial: cause(trial.error or ""))
@@ -63,7 +72,7 @@ def _failures(grid: Grid) -> list[str]:
 def _settings(grid: Grid) -> str:
     """Without the options of methods that the run does not use."""
     used = {*SHARED_SECTIONS}.union(*(method_names(bracket.method) for bracket in grid.run.brackets))
-    plain = json.loads(json.dumps(grid.run.experiment, default=str))
+    plain = json.loads(_without_home(json.dumps(grid.run.experiment, default=str, ensure_ascii=False)))
     shown = {key: value for key, value in plain.items() if key in used or not isinstance(value, dict)}
     return yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, default_flow_style=None)
 

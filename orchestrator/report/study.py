@@ -221,8 +221,9 @@ def _named(rows: Sequence[Row], name: str | None) -> Row | None:
 
 def name_runs(grids: Sequence[Grid]) -> list[Run]:
     """By the shortest names that tell them apart."""
-    choices = [(grid.run.name, grid.folder.path.name, str(grid.folder.path)) for grid in grids]
-    names = next(own for own in zip(*choices, strict=True) if len(set(own)) == len(grids))
+    paths = [str(grid.folder.path).split("/") for grid in grids]
+    endings = (["/".join(own[-count:]) for own in paths] for count in range(1, max(map(len, paths)) + 1))
+    names = next(own for own in ([grid.run.name for grid in grids], *endings) if len(set(own)) == len(grids))
     return list(map(Run, names, grids))
 
 

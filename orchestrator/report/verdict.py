@@ -93,7 +93,8 @@ def _comparison(study: Study) -> Verdict:
         )
     closest = f"{stands} ({evidence})."
     if len(losers) == len(differences):
-        beaten = leader if len(losers) == 1 else "every other method"
+        beats_all = 1 < len(losers) == sum(map(study.is_rival, study.rows)) - 1
+        beaten = "every other method" if beats_all else some(map(str, losers), 4)
         return Verdict("worse", f"The baseline, {baseline}, beats {beaten}.", closest)
     headline = (
         f"The difference between {leader} and {baseline} is within the noise."

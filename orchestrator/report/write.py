@@ -12,12 +12,21 @@ from orchestrator.records import write_rows, write_text
 from orchestrator.results import result_rows
 from orchestrator.storage import Location
 from orchestrator.versions import package_versions
+from ssel.errors import InputError
 from ssel.files import write_whole
 
 if TYPE_CHECKING:
     from orchestrator.report.figures.canvas import Chart
 
 PAGE = "report.html"
+# What tells each of the report's files from a user's own of that name.
+SIGNS = {
+    PAGE: "· SSEL report</title>",
+    "table.md": "accuracy in %**",
+    "table.tex": r"% Needs \usepackage{booktabs}.",
+    "metrics.csv": "run,trial,dataset,",
+}
+PDF_SIGN = '<meta name="figures" content="svg pdf">'
 
 
 def write_report(
@@ -29,6 +38,11 @@ def write_report(
     thumbnails: bool = True,
     pdf: bool = False,
 ) -> None:
+    if all(out != grid.folder.path for grid in grids):
+        _refuse_to_overwrite(out)
+    earlier = _read(out / PAGE)
+    pdf = pdf or PDF_SIGN in earlier  # a paper may include them
+
     # These take seconds to import, which a run whose report is up to date does not pay.
     from orchestrator.report import markup
     from orchestrator.report.outputs import METRIC_COLUMNS, metric_rows, score_results
@@ -57,14 +71,15 @@ def write_report(
             runs=[provenance(run) for run in runs],
             drawn=drawn,
             stamp=_stamp(grids),
+            pdf=pdf,
             written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         )
-    _replace_figures(out, figures)
+    _replace_figures(out, figures, earlier)
     write_text(out / PAGE, page)
 
 
 def is_up_to_date(grid: Grid) -> bool:
-    return _stamp([grid]) in _earlier_page(grid.folder.path)
+    return _stamp([grid]) in _read(grid.folder.path / PAGE)
 
 
 def _stamp(grids: Sequence[Grid]) -> str:
@@ -72,14 +87,21 @@ def _stamp(grids: Sequence[Grid]) -> str:
     return hashlib.sha256(json.dumps(shown, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def _earlier_page(out: Location) -> str:
-    return (out / PAGE).read_bytes().decode(errors="replace") if (out / PAGE).is_file() else ""
+def _read(file: Location) -> str:
+    return file.read_bytes().decode(errors="replace") if file.is_file() else ""
 
 
-def _replace_figures(out: Location, figures: dict[str, bytes]) -> None:
+def _refuse_to_overwrite(out: Location) -> None:
+    for name, sign in SIGNS.items():
+        if (text := _read(out / name)) and sign not in text:
+            raise InputError(f"{out} holds a {name} that the report would overwrite. Use another --out.")
+
+
+def _replace_figures(out: Location, figures: dict[str, bytes], earlier_page: str) -> None:
     """Only what the earlier page named is removed, since the folder may hold the user's figures too."""
-    earlier = re.findall(r'title="figures/([\w-]+)\.svg"', _earlier_page(out))
-    for outdated in {f"{name}.{kind}" for name in earlier for kind in ("svg", "pdf")} - figures.keys():
+    earlier = re.findall(r'title="figures/([\w-]+)\.svg"', earlier_page)
+    kinds = ["svg", *["pdf"] * (PDF_SIGN in earlier_page)]
+    for outdated in {f"{name}.{kind}" for name in earlier for kind in kinds} - figures.keys():
         (out / "figures" / outdated).unlink(missing_ok=True)
     for name, data in figures.items():
         write_whole(out / "figures" / name, data)

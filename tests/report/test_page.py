@@ -7,9 +7,11 @@ import subprocess
 
 import numpy as np
 import pytest
+import yaml
 from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 from PIL import Image
+from safetensors.numpy import save_file
 from sklearn.metrics import confusion_matrix
 from typer.testing import CliRunner
 
@@ -19,11 +21,12 @@ from orchestrator.cli import app
 from orchestrator.records import RunFolder, TrialRecord, write_record
 from orchestrator.report.figures.confusion import confusion_counts
 from orchestrator.report.mistakes import confident_mistakes
-from orchestrator.report.outputs import Outputs
+from orchestrator.report.outputs import Outputs, score_results
 from orchestrator.report.write import is_up_to_date
 from tests.end_to_end.commands import CHECKOUT
 from tests.orchestration.records import grid_of, made_up_run, record
 from tests.report.conftest import CLASSES, DOMAINS, ROWS
+from tests.report.made_up import studies_of
 from tests.report.pages import chart_texts, embedded, read_page, table_rows
 
 
@@ -113,12 +116,59 @@ def test_a_new_report_removes_its_own_old_figures_only(tmp_path):
     (tmp_path / "figures" / "mine.svg").touch()
     report(tmp_path, "--pdf")
     assert (tmp_path / "figures" / "set-learning_curves-a.pdf").read_bytes().startswith(b"%PDF")
-    assert is_up_to_date(grid_of(folder))
+    report(tmp_path)
+    assert (tmp_path / "figures" / "set-learning_curves-a.pdf").exists() and is_up_to_date(grid_of(folder))
     folder.trial("0-0-0").write(TrialRecord(error="It <b>broke"))
     assert not is_up_to_date(grid_of(folder))
     report(tmp_path)
     assert [own.name for own in (tmp_path / "figures").iterdir()] == ["mine.svg"]
     assert "It <b>broke" in (page := read_page(tmp_path)).text and "no result to compare" in page.h2.text
+
+
+@pytest.mark.parametrize("name", ["report.html", "table.md", "table.tex", "metrics.csv"])
+def test_another_folder_keeps_the_users_own_files(tmp_path, name):
+    command = made_up_run(tmp_path / "run").path, "--out", tmp_path
+    for _ in range(2):
+        report(*command)
+    (tmp_path / name).write_text("mine")
+    assert name in report(*command, expect=2) and (tmp_path / name).read_text() == "mine"
+
+
+def test_a_run_that_ends_while_its_report_is_written_keeps_its_results(tmp_path, monkeypatch):
+    made_up_run(tmp_path)
+
+    def end_run(*_, **__):
+        (tmp_path / "results.csv").write_text("final")
+
+    monkeypatch.setattr("orchestrator.report.write.write_report", end_run)
+    report(tmp_path)
+    assert (tmp_path / "results.csv").read_text() == "final"
+
+
+def test_the_page_does_not_name_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "ada"))
+    run = (folder := made_up_run(tmp_path)).read()
+    run.command, run.experiment = f"ssel run demo --out {home}/x", {"data_root": f"{home}", "x": f"{home}m"}
+    write_record(folder.record, run)
+    folder.trial("0-0-0").write(TrialRecord(error=f"No file {home}/y"))
+    report(tmp_path)
+    text = read_page(tmp_path).text
+    assert "--out ~/x" in text and "No file ~/y" in text and text.count(str(home)) == 1 and f"{home}m" in text
+    assert yaml.safe_load(read_page(tmp_path).select_one("details pre").text)["data_root"] == "~"
+
+
+def test_with_nothing_held_out_each_source_counts_the_same(tmp_path):
+    run = (folder := made_up_run(tmp_path, targets=["a"], seeds=[0])).read()
+    run.brackets[0].sources, run.brackets[0].target, run.brackets[0].targets = ["source", "a"], "", []
+    write_record(folder.record, run)
+    (trial := folder.trial("0-0-0")).write(TrialRecord(val_curve=[0.5] * 4, tested_epoch=1))
+    tensors = {}
+    for domain, labels in {"source": np.zeros(9, int), "a": np.ones(1, int)}.items():
+        logits = np.tile([1.0, 0], (len(labels), 1))
+        own = {"labels": labels, "logits": logits, "head_logits": logits[:, None], "keys": labels}
+        tensors |= {f"val/{domain}/{name}": value for name, value in own.items()}
+    save_file(tensors, trial.outputs, {"format": "1", "classes": '["p", "q"]'})
+    assert [own["accuracy"] for own in score_results(*studies_of(folder)).values()] == [0.5]
 
 
 def test_damaged_logits_cost_only_their_metrics(tmp_path):

@@ -18,6 +18,8 @@ BARELY = [0.521, 0.63, 0.739]  # p = 0.029
     [
         ({"ssel": BETTER}, "ssel beats erm by 5.0 points. 95% interval +4.8 to +5.2, paired over 3 seeds."),
         ({"ssel": WORSE}, "The baseline, erm, beats ssel."),
+        ({"ssel": WORSE, "irm": WORSE}, "beats every other method."),
+        ({"ssel": WORSE, "irm": WORSE, "dann": [None] * 3}, "The baseline, erm, beats ssel, irm."),
         ({"ssel": LEVEL}, "The difference between ssel and erm is within the noise."),
         ({"ssel": BETTER, "dann": LEVEL, "irm": WORSE}, "It is not clearly ahead of dann."),
         ({"ssel": BARELY}, "ssel beats erm"),
@@ -98,3 +100,8 @@ def test_a_read_out_is_a_row_but_cannot_be_the_focus(tmp_path):
     )
     with pytest.raises(InputError, match="--focus"):
         studies_of(folder, focus="ssel [vote 1:9]")
+
+
+def test_runs_in_folders_of_one_name_are_not_named_by_their_whole_paths(tmp_path):
+    (study,) = studies_of(*(scored_run(tmp_path / name / "out", {"erm": ERM}) for name in "xy"))
+    assert [row.label for row in study.rows] == ["x/out: erm", "y/out: erm"]
