@@ -28,7 +28,7 @@ def sped_up(model: Classifier) -> Classifier:
         if WinogradConv.suits(layer):
             fast.set_submodule(name, WinogradConv(layer))
     try:
-        is_same = torch.allclose(fast(images), expected, rtol=0, atol=1e-4 * expected.abs().max())
+        is_same = bool((fast(images) - expected).abs().max() <= 1e-4 * expected.abs().max())
     except AttributeError:  # a forward pass that reads a layer's weights itself
         is_same = False
     return fast if is_same else model

@@ -82,6 +82,9 @@ class Engine:
             batch = as_batch(images, self.card.image_size, self.hardware)
             with self.hardware.autocast():
                 logits, head_logits = (own.float().cpu().numpy() for own in self.model.predict(batch))
+        if not np.isfinite(logits).all():
+            advice = " Try --precision fp32." * (self.hardware.precision != "fp32")
+            raise InputError(f"The model's logits are not finite in {self.hardware.precision}.{advice}")
         return [*map(Answer, logits, head_logits.argmax(axis=2))]
 
 

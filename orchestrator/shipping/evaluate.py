@@ -11,14 +11,15 @@ from orchestrator.records import row_writer
 from orchestrator.shipping.answers import COLUMNS, readable_answers
 from orchestrator.shipping.labelled import readings, with_model_classes
 from orchestrator.shipping.model_file import ModelFile
-from orchestrator.shipping.output_file import output_file, writing_text
+from orchestrator.shipping.output_file import output_file, require_apart, writing_text
 from orchestrator.storage import user_location
 from ssel.metrics import METRICS
 
 
 def evaluate_folder(model: ModelFile, folder: str, out: str | None) -> None:
     path = None if out is None else output_file("--out", out, ".csv")
-    found = readings(root := user_location("FOLDER", folder))
+    require_apart("--out", path, "the labels", root := user_location("FOLDER", folder))
+    found = readings(root)
     engine = model.start()
     manifest, classes = with_model_classes(found, engine.card, root), engine.card.classes
     for note in manifest.notes:

@@ -21,6 +21,11 @@ def output_file(option: str, text: str, *suffixes: str) -> Location:
     return path
 
 
+def require_apart(option: str, path: Location | None, name: str, read: Location) -> None:
+    if path == read:
+        raise InputError(f"{option} would overwrite {name}, {read}. Name another file.")
+
+
 @contextmanager
 def writing_text(path: Location) -> Iterator[TextIO]:
     """The file appears whole or not at all. On a disk, it does not pile up in memory."""

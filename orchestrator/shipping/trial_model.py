@@ -29,13 +29,13 @@ from ssel.recipe import Recipe
 from ssel.registry import METHODS, find_method
 
 
-def trial_model(grid: Grid, trial: TrialState, encoder_weights: str | None) -> Classifier:
+def trial_model(grid: Grid, trial: TrialState, encoder_weights: str | None, named: str | None) -> Classifier:
+    """`named` is the weights file in the trial's settings, and `encoder_weights` is where it is now."""
     allow_imports_from([Path.cwd()])
     path, settings = grid.folder.trial(trial.id).model, trial.record.settings
     classes, weights = _read(path)
     model = Classifier(_card(grid.run, trial, classes))
     if model.card.is_frozen:
-        named = trial.planned.params.get("encoder_weights", grid.run.experiment.get("encoder_weights"))
         weights = _behind(_frozen_weights(settings, encoder_weights or named), weights)
     elif encoder_weights:
         raise InputError(f"--encoder-weights is for a frozen encoder, and trial {trial.id} trained its own.")
@@ -71,7 +71,7 @@ def _card(run: RunRecord, trial: TrialState, classes: list[str]) -> ModelCard:
         origin={
             "trial": trial.id,
             "dataset": bracket.dataset,
-            "method": bracket.method,
+            "method": bracket.method.partition(" (")[0],  # the compared values may be paths
             "selection": bracket.selection,
             "val_acc": record.val_acc,
             "test_acc": {target: score.test_acc for target, score in record.scores.items()},

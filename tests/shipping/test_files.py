@@ -10,6 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import ssel
+from orchestrator.records import RunFolder, write_record
 from ssel.classifier import Classifier
 from ssel.images import decode
 from ssel.onnx_file import OnnxModel, as_onnx
@@ -135,3 +136,35 @@ def test_a_model_that_onnx_would_get_wrong_is_refused():
     (model := Differs((source := untrained()).card)).load_state_dict(source.state_dict())
     with pytest.raises(ssel.InputError, match="does not convert to ONNX"):
         as_onnx(model)
+
+
+def test_an_output_never_replaces_an_input(model_file, tmp_path):
+    for file in (labels := tmp_path / "labels.csv", weights := tmp_path / "w.safetensors"):
+        file.write_text("mine")
+    run = RunFolder(shutil.copytree(STORED / "v1" / "run", tmp_path / "run"))
+    (record := run.read()).experiment["encoder_weights"] = str(weights)
+    write_record(run.record, record)
+    for command in [
+        ("evaluate", model_file, labels, "--out", labels),
+        ("export", run.path, "--to", weights),
+        ("export", STORED / "v1" / "run", "--to", weights, "--encoder-weights", weights),
+    ]:
+        assert "would overwrite" in invoke(*command, expect=2).stderr
+    assert labels.read_text() == weights.read_text() == "mine"
+
+
+def test_a_path_in_the_rows_name_stays_out_of_the_file(tmp_path):
+    run = RunFolder(shutil.copytree(STORED / "v1" / "run", tmp_path / "run"))
+    for bracket in (record := run.read()).brackets:
+        bracket.method += " (encoder_weights=/private/w.pt)"
+    write_record(run.record, record)
+    invoke("export", run.path, "--to", path := tmp_path / "m.safetensors")
+    assert b"/private" not in path.read_bytes()
+
+
+@pytest.mark.parametrize("command", ["predict", "evaluate"])
+def test_logits_that_are_not_finite_give_no_answer(command, tmp_path):
+    model = untrained(classes=sorted(own.name for own in (STORED / "v1" / "data" / "a").iterdir()))
+    next(model.parameters()).data.fill_(torch.nan)
+    (path := tmp_path / "m.safetensors").write_bytes(model.as_safetensors())
+    assert "not finite" in invoke(command, path, STORED / "v1" / "data", expect=2).stderr
