@@ -59,6 +59,7 @@ class Batch(NamedTuple):
             labels=labels.flatten(0, 1),
             domains=rows(self.domains).flatten(),
             ids=None if self.ids is None else rows(self.ids).flatten(),
+            weights=None if self.weights is None else rows(self.weights).flatten(),
             domain_count=len(labels),
         )
 

@@ -48,6 +48,11 @@ class Pass:
     stages: Mapping[int, Tensor]  # each stage's own map, if a method needs stages
     hardware: Hardware
     unlabelled: Encoded | None = None  # the target images, which shared the encoder's pass
+    losses_apart: Sequence[Tensor] = ()  # by domain, if each had a pass of its own
+
+    def own_risks(self) -> list[Tensor]:
+        """Each domain's mean loss on this worker, to differentiate one by one."""
+        return [own.mean() for own in self.losses_apart or self.loss.view(self.batch.domain_count, -1)]
 
     def by_domain(self, values: Tensor) -> Tensor:
         """[B, ...] to [domains, n, ...] over all workers, in float32 at least."""

@@ -11,7 +11,8 @@ from torch.nn.functional import dropout
 from ssel import workers
 from ssel.batch import Batch
 from ssel.config import TrainConfig
-from ssel.functional import label_shares
+from ssel.encoders import Encoded
+from ssel.functional import batch_norms, label_shares
 from ssel.hardware import Hardware
 from ssel.network import Pass, task_losses
 from ssel.recipe import Model
@@ -53,12 +54,19 @@ def objective(model: Model, batch: Batch, config: TrainConfig, hardware: Hardwar
 
     with hardware.autocast():
         has_visitors = any("an encoder with stages" in method.needs for method in methods)
+        is_apart = not (has_visitors or batch.unlabelled) and _passes_domains_apart(model)
         with network.encoder.visiting(visit) if has_visitors else nullcontext():
-            encoded = model.encode(network.encoder, inputs)
+            parts = [
+                model.encode(network.encoder, own)
+                for own in inputs.chunk(batch.domain_count if is_apart else 1)
+            ]
         if config.dropout:
-            encoded = encoded.change(
-                lambda own: own * dropout(_per_channel(own), config.dropout, network.training)
-            )
+            parts = [
+                part.change(lambda own: own * dropout(_per_channel(own), config.dropout, network.training))
+                for part in parts
+            ]
+        encoded = Encoded(*map(torch.cat, zip(*parts, strict=True))) if is_apart else parts[0]
+        apart = [*map(network.predictor, parts)] if is_apart else []
         if batch.unlabelled:
             encoded, unlabelled = (
                 encoded.change(lambda own: own[:labelled]),
@@ -76,6 +84,7 @@ def objective(model: Model, batch: Batch, config: TrainConfig, hardware: Hardwar
         stages,
         hardware,
         unlabelled,
+        [task_losses(network.predictor, batch.part(slice(n, n + 1)), own)[0] for n, own in enumerate(apart)],
     )
 
     penalties: dict[str, Tensor] = {}
@@ -84,6 +93,15 @@ def objective(model: Model, batch: Batch, config: TrainConfig, hardware: Hardwar
     scales = [method.scale(batch) for method in methods if method.defines("scale")]
     scale = torch.stack(scales).prod() if scales else None
     return Objective(p, (model.owner("reduce") or methods[0]).reduce(p), penalties, scale)
+
+
+def _passes_domains_apart(model: Model) -> bool:
+    """Then a domain's gradient takes only its share of a backward pass. No image may affect another."""
+    return (
+        model.owner("gradients") is not None
+        and not any(own.uses(hook, own.config) for own in model.methods for hook in ("predictor", "rework"))
+        and not any(norm.training for norm in batch_norms(model.network))
+    )
 
 
 def _per_channel(values: Tensor) -> Tensor:

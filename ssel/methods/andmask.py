@@ -12,9 +12,9 @@ from ssel.network import Pass
 class ANDMask(Method):
     """Updates only the weights for which the domains' gradients agree in sign.
 
-    The gradients come from one forward pass on the joined batch, so each takes a whole backward pass.
-    DomainBed runs each domain alone, which is cheaper, but then batch norm normalises each domain by its own
-    statistics, as evaluation cannot. Other methods' penalties are not masked.
+    Where batch norm or another method ties the images together, each gradient takes a whole backward pass.
+    DomainBed always runs each domain alone, but then batch norm normalises each domain by its own statistics,
+    as evaluation cannot. Other methods' penalties are not masked.
     """
 
     name = "andmask"
@@ -34,7 +34,7 @@ class ANDMask(Method):
         return p.loss.mean()
 
     def gradients(self, p: Pass, differentiate: Callable[[Tensor], Sequence[Tensor]]) -> Sequence[Tensor]:
-        by_domain = [differentiate(losses.mean()) for losses in p.loss.view(p.batch.domain_count, -1)]
+        by_domain = [*map(differentiate, p.own_risks())]
         return [self.masked(torch.stack(own)) for own in zip(*by_domain, strict=True)]
 
     def masked(self, gradients: Tensor) -> Tensor:

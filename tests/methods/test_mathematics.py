@@ -1,6 +1,7 @@
 """Each method's defining term, against worked values or a slow and obvious version."""
 
 import math
+from dataclasses import replace
 from itertools import combinations
 from types import SimpleNamespace
 
@@ -15,7 +16,18 @@ from ssel.methods import mixstyle, sagnet
 from ssel.methods.miro import surprise
 from ssel.methods.swad import SWAD, find_valley
 from ssel.objective import Objective, gradients, objective
-from tests.methods.parts import STEPS, AsFeatures, batch_of, method, model_of, near, pass_of, penalty, tensor
+from tests.methods.parts import (
+    STEPS,
+    AsFeatures,
+    Perceptron,
+    batch_of,
+    method,
+    model_of,
+    near,
+    pass_of,
+    penalty,
+    tensor,
+)
 from tests.samples import CPU
 
 
@@ -101,6 +113,19 @@ def test_andmask(tau, expected):
         found = Objective(pass_of(losses := slopes @ weights, 3), losses.mean(), penalties, None)
         (gradient,) = gradients(model, found, [weights], torch.amp.GradScaler(enabled=False))
         assert (gradient - added).tolist() == near(expected)
+
+
+def test_andmask_passes_the_domains_apart_only_where_that_changes_nothing():
+    own = [method("andmask", width=4), method("jigen", width=4, probability=0.3)]
+    model = model_of(*own, encoder=Perceptron(243, 4))
+    batch = batch_of(torch.rand(12, 3, 9, 9).double(), torch.arange(12) % 3, 3)
+    apart = objective(model, batch, TrainConfig(dropout=0.2), CPU)
+    joined = replace(apart, p=replace(apart.p, losses_apart=()))
+    weights, scaler = [*model.parameters()], torch.amp.GradScaler(enabled=False)
+    assert len(apart.p.losses_apart) == 3
+    torch.testing.assert_close(*(gradients(model, found, weights, scaler) for found in (apart, joined)))
+    model.network.encoder.append(nn.BatchNorm1d(4).double())
+    assert not objective(model, batch, TrainConfig(), CPU).p.losses_apart
 
 
 def test_dann_reverses_the_encoders_gradient_alone():
