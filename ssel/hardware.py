@@ -21,7 +21,7 @@ PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float
 class Hardware:
     device: torch.device
     precision: str
-    compiles: bool = False  # the encoder, for training
+    compiles: bool = False  # the encoder, for training; a GPU also replays the step as a graph
 
     @classmethod
     def detect(

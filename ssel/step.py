@@ -33,7 +33,8 @@ class Stepper:
         self.enter_training()
 
     def _start_recording(self) -> None:
-        is_possible = self.hardware.is_gpu and self.model.is_replayable and workers.count() == 1
+        is_wanted = self.hardware.is_gpu and self.hardware.compiles
+        is_possible = is_wanted and self.model.is_replayable and workers.count() == 1
         self.replay: Replay[tuple[Objective, Sequence[Tensor]]] | None = Replay() if is_possible else None
 
     def gradients(self, batch: Batch) -> tuple[Objective, Sequence[Tensor]]:

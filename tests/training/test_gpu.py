@@ -30,6 +30,13 @@ def pretrained(tmp_path):
     return lambda recipe: replace(recipe, encoder="test_resnet", encoder_weights=tmp_path / "weights")
 
 
+@pytest.fixture
+def replaying(monkeypatch):
+    """Without the compiler, which takes long."""
+    monkeypatch.setattr(torch, "compile", lambda function, dynamic: function)
+    return lambda precision: ssel.Hardware.detect("cuda", precision, compiles=True)
+
+
 @pytest.mark.parametrize("precision", ["bf16", "fp16", "fp32"])
 @pytest.mark.parametrize("share", [0, 0.25], ids=["prefetched", "resident"])
 def test_training_learns_and_resumes(precision, share, monkeypatch, tmp_path):
@@ -51,8 +58,8 @@ def test_batches_are_those_of_the_cpu():
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_no_step_waits_for_the_card(method, pretrained):
-    recipe, hardware = pretrained(tiny_recipe(method, image_size=32, lr=1e-3)), ssel.Hardware.detect()
+def test_no_step_waits_for_the_card(method, pretrained, replaying):
+    recipe, hardware = pretrained(tiny_recipe(method, image_size=32, lr=1e-3)), replaying("auto")
     (sources,) = residency.resident([domains()], hardware)
     stepper = Stepper(recipe.build(3, 2, hardware, steps=9, unlabelled=30), recipe.train, hardware)
     target = sources["d0"] if recipe.adapts else None
@@ -81,15 +88,13 @@ def test_every_method_trains_as_on_the_cpu(method, pretrained):
 
 
 @pytest.mark.parametrize("method", ["ssel+irm+groupdro+ema+lpft", "masf+fishr+coral"])
-def test_a_replayed_step_is_the_plain_one_also_while_the_images_grow(method, monkeypatch):
-    def losses():
+def test_a_replayed_step_is_the_plain_one_also_while_the_images_grow(method, replaying):
+    def losses(hardware):
         recipe = tiny_recipe(method, image_size=32, start_size=16, lr=1e-2, epochs=2, steps_per_epoch=10)
-        history = ssel.fit(tensor_sources(3), recipe, hardware=ssel.Hardware.detect("cuda", "fp32")).history
+        history = ssel.fit(tensor_sources(3), recipe, hardware=hardware).history
         return [row[name] for row in history for name in ("train_loss", "val_loss")]
 
-    replayed = losses()
-    monkeypatch.setattr("ssel.step.Replay", lambda: None)
-    assert replayed == pytest.approx(losses(), rel=0.01)
+    assert losses(replaying("fp32")) == pytest.approx(losses(ssel.Hardware.detect("cuda", "fp32")), rel=0.01)
 
 
 def test_a_frozen_encoder_and_the_timing_that_packs_a_card(pretrained):
