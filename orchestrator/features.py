@@ -25,6 +25,9 @@ from ssel.frozen import FrozenEncoder
 from ssel.store import FeatureStore, ImageStore
 
 FORMAT = 1
+FRUITLESS_ATTEMPTS = 3
+
+Job = tuple[Location, EncoderChoice, str]  # a shard, its encoder, and the identity of the weights
 
 
 def features_path(shard: Location, encoder: EncoderChoice, weights: str) -> Location:
@@ -57,15 +60,33 @@ def lacking_features(shards: Sequence[Location], encoder: EncoderChoice) -> list
 
 def write_missing_features(specs: Iterable[TrialSpec], placement: Placement, precision: str) -> None:
     wanted = {(domain, spec.recipe.encoder_choice) for spec in specs for domain in spec.domains.values()}
+    jobs, fruitless = _jobs(wanted), 0
+    while jobs:
+        from ray.exceptions import RayError, RayTaskError
+
+        try:
+            _write_features(jobs, placement, precision)
+            return
+        except RayTaskError:
+            raise
+        except RayError as error:  # a process or its node was lost
+            left = _jobs(wanted)
+            jobs, fruitless = left, (fruitless + 1) * (left == jobs)
+            if fruitless == FRUITLESS_ATTEMPTS:
+                raise OSError(f"The process that computes the features keeps dying: {error}") from error
+
+
+def _jobs(wanted: set[tuple[PreparedDomain, EncoderChoice]]) -> list[Job]:
     lacking = {
         (shard, encoder) for domain, encoder in wanted for shard in lacking_features(domain.shards, encoder)
     }
-    jobs = [
+    return [
         (shard, encoder, weights_identity(encoder))
         for shard, encoder in sorted(lacking, key=lambda job: str(job[::-1]))
     ]
-    if not jobs:
-        return
+
+
+def _write_features(jobs: list[Job], placement: Placement, precision: str) -> None:
     from ray.data import ActorPoolStrategy
 
     actors = min(placement.slots * placement.workers, len(jobs))
@@ -78,6 +99,8 @@ def write_missing_features(specs: Iterable[TrialSpec], placement: Placement, pre
         ),
         num_cpus=placement.threads,
         num_gpus=placement.gpus,
+        # Otherwise Ray prints an error about its own arguments, and restarts a doomed actor for ever.
+        max_restarts=0,
     )
     with progress("Features") as report:
         for done, _ in enumerate(written.iter_rows(), 1):
@@ -85,9 +108,7 @@ def write_missing_features(specs: Iterable[TrialSpec], placement: Placement, pre
 
 
 class _FeatureWriter:
-    def __init__(
-        self, jobs: list[tuple[Location, EncoderChoice, str]], placement: Placement, precision: str
-    ) -> None:
+    def __init__(self, jobs: list[Job], placement: Placement, precision: str) -> None:
         self.jobs, hardware = jobs, placement.hardware(precision)
         hardware.tune_process()
         self.encoder = lru_cache(maxsize=1)(lambda choice: FrozenEncoder(choice, hardware))
