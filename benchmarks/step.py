@@ -19,6 +19,7 @@ from ssel import residency
 from ssel.checkpoint import Progress
 from ssel.images import decode
 from ssel.store import ImageStore
+from ssel.winograd import use_winograd
 
 ON_GPU = torch.cuda.is_available()
 EPOCHS, STEPS = (5, 100) if ON_GPU else (13, 1)
@@ -57,6 +58,7 @@ def time_tuned(data: Path, encoder: str, variant: str) -> dict[str, Any]:
     sources = {folder.name: load_domain(folder, recipe.kept_side) for folder in _domains(data)[1:]}
     count = train.step_images(len(sources))
     network, bare_rates = recipe.build(7, len(sources), hardware).network.train(), []
+    use_winograd(network)
     images = torch.rand(count, 3, 224, 224).to(
         hardware.device, hardware.dtype, memory_format=hardware.memory_format
     )

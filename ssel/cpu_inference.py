@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ssel.classifier import Classifier
-from ssel.winograd import WinogradConv
+from ssel.winograd import use_winograd
 
 
 @torch.no_grad()
@@ -24,9 +24,7 @@ def sped_up(model: Classifier) -> Classifier:
         fast.set_submodule(names[convolution], fuse_conv_bn_eval(convolution, norm))
         # timm's BatchNormAct2d holds its activation.
         fast.set_submodule(names[norm], nn.Sequential(*norm.children()))
-    for name, layer in [*fast.named_modules()]:
-        if WinogradConv.suits(layer):
-            fast.set_submodule(name, WinogradConv(layer))
+    use_winograd(fast, is_final=True)
     try:
         is_same = bool((fast(images) - expected).abs().max() <= 1e-4 * expected.abs().max())
     except AttributeError:  # a forward pass that reads a layer's weights itself

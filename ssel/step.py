@@ -16,6 +16,7 @@ from ssel.objective import Objective
 from ssel.optimizer import Optimizer
 from ssel.recipe import Model
 from ssel.replay import Replay
+from ssel.winograd import use_winograd
 
 
 class Stepped(NamedTuple):
@@ -26,6 +27,8 @@ class Stepped(NamedTuple):
 class Stepper:
     def __init__(self, model: Model, config: TrainConfig, hardware: Hardware) -> None:
         self.model, self.config, self.hardware = model, config, hardware
+        if hardware.device.type == "cpu":
+            use_winograd(model)
         self.optimizer = Optimizer(model, config, hardware)
         self.encoder_parameters = [own for own in model.network.encoder.parameters() if own.requires_grad]
         self.trains_encoder = True

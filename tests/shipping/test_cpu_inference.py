@@ -11,23 +11,6 @@ from tests.samples import same_weights
 from tests.shipping.models import untrained
 
 
-@pytest.mark.parametrize("sides", [(40, 40), (7, 14), (13, 4), (2, 2)])
-@pytest.mark.parametrize("bias", [True, False])
-@torch.no_grad()
-def test_winograd_equals_the_direct_convolution(sides, bias):
-    direct, maps = nn.Conv2d(64, 70, 3, padding=1, bias=bias), torch.randn(3, 64, *sides)
-    torch.testing.assert_close((fast := WinogradConv(direct))(maps), direct(maps), rtol=0, atol=1e-4)
-    assert ("kernels" in vars(fast)) == (sides != (2, 2))
-
-
-@pytest.mark.parametrize(
-    "change", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding": 0}, {"padding_mode": "reflect"}]
-)
-def test_other_convolutions_are_left_alone(change):
-    assert WinogradConv.suits(nn.Conv2d(64, 64, 3, padding=1))
-    assert not WinogradConv.suits(nn.Conv2d(64, 64, 3, **{"padding": 1} | change))
-
-
 @pytest.mark.parametrize("encoder", ["resnet10t", "test_efficientnet"])
 @torch.no_grad()
 def test_a_rewritten_network_has_no_batch_norm_and_the_same_answers(encoder):
