@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ssel.batch import Batch
 from ssel.errors import require
 from ssel.functional import label_shares
 from ssel.method import AnnealedPenalty
@@ -14,10 +15,12 @@ class Fishr(AnnealedPenalty):
     """Makes the variance of the classifier's gradient over samples the same in every domain.
 
     A sample's gradient is the outer product of its residual and its features, so the variances come from two
-    matrix products. DomainBed builds every sample's gradient with BackPACK.
+    matrix products. DomainBed builds every sample's gradient with BackPACK. While the weighted penalty is
+    above 1, the whole loss is divided by it, or SGD would diverge.
     """
 
     name = "fishr"
+    version = 2
     paper = "Rame et al., Fishr: Invariant Gradient Variances for Out-of-Distribution Generalization, 2022"
     needs = ("a linear classifier",)
     min_domains = 2
@@ -47,6 +50,9 @@ class Fishr(AnnealedPenalty):
 
     def penalty(self, p: Pass, network: Network) -> dict[str, Tensor]:
         return {"penalty": self.weight(p.batch) * self._variances(p).var(dim=0, correction=0).mean()}
+
+    def scale(self, batch: Batch) -> Tensor:
+        return 1 / (self.weight(batch) * self.earlier.var(dim=0, correction=0).mean()).clamp(min=1)
 
     def after_step(self, p: Pass, network: Network) -> dict[str, Tensor]:
         self.earlier.index_copy_(0, p.batch.drawn_domains, self._variances(p))

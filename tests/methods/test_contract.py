@@ -21,7 +21,7 @@ RIVALS = [
     {"masf", "dfas", "mldg"},
     {"masf", "dfas", "matchdg"},
 ]
-ACROSS_DOMAINS = {"dann", "coral", "mmd", "vrex", "groupdro", "andmask", "fishr"}
+ACROSS_DOMAINS = {"irm", "coral", "mmd", "vrex", "groupdro", "andmask", "fishr"}
 
 
 def refusal(pair):

@@ -130,3 +130,6 @@ def test_fishr():
     with torch.no_grad():
         own.after_step(step(30), None)
     assert penalty(own, step(31)).item() == near(1.95**2 * 0.078125)
+    heavy = method("fishr", width=1, classes=2, domains=2)
+    heavy.load_state_dict(own.state_dict())
+    assert [each.scale(step(31).batch).item() for each in (own, heavy)] == near([1, 1 / 78.125])
