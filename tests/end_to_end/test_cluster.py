@@ -79,7 +79,9 @@ def test_a_job_scales_from_no_worker_and_back_and_ends_in_the_local_table(bucket
         assert "can offer 3 CPUs and 0 GPUs" in refused.stderr and not worker_nodes(head)
 
     assert stored_results(bucket / "out").equals(stored_results(tmp_path / "out"))
-    assert local.stdout.partition("\n\n")[2] in log.read_text() and children(bucket / "out" / "shards")
+    table = local.stdout.partition("\n\n")[2].partition("Report:")[0]
+    assert "mean" in table and table in log.read_text()
+    assert children(bucket / "out" / "shards") and (bucket / "out" / "report.html").exists()
     files = [
         bucket.parent / info.path.partition("/")[2]
         for info in (bucket / "out").listing(recursive=True)
