@@ -1,4 +1,6 @@
+import io
 import re
+import shlex
 import subprocess
 import sys
 
@@ -7,7 +9,8 @@ import pytest
 from orchestrator.candidates import rows_of
 from orchestrator.experiment import parse_experiment
 from orchestrator.settings import read_settings
-from tests.end_to_end.commands import CHECKOUT
+from tests.end_to_end.commands import CHECKOUT, read_csv, ssel
+from tests.samples import write_dataset
 
 
 def examples(page, language):
@@ -35,3 +38,22 @@ def test_the_search_example_gives_every_row_the_same_rates(tmp_path):
     rows = rows_of(parse_experiment(read_settings(tmp_path / "example.yaml")))
     rates = [{own.recipe.train.lr for own in candidates} for _, candidates in rows]
     assert len(rates[0]) == 12 and rates == [rates[0]] * 3
+
+
+@pytest.mark.long
+def test_the_readmes_commands_lead_from_a_folder_to_predictions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_dataset(tmp_path / "path/to/folders")
+    write_dataset(tmp_path / "path/to/new/images", ["new"], per_class=1, noise=30)
+    small = [
+        "encoder=small_cnn",
+        "train.image_size=16",
+        "train.batch_size=6",
+        "train.epochs=8",
+        "ssel.heads=2",
+    ]
+    lines = [line for block in examples("../README.md", "sh") for line in block.splitlines()]
+    for _, command, *arguments in (shlex.split(line) for line in lines if line.startswith("ssel ")):
+        shown = ssel(command, *arguments, *small * (command == "run")).stdout
+    assert (tmp_path / "runs/mine/report.html").exists() and (tmp_path / "runs/mine/table.tex").exists()
+    assert read_csv(io.StringIO(shown))["class"].tolist() == ["flat", "tall", "tiled"]
