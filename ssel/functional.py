@@ -67,14 +67,18 @@ def leaving_statistics(module: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
+def as_fixed(module: nn.Module) -> Iterator[None]:
+    """In eval mode and with constant weights, for gradients of the inputs alone."""
     training = [own for own in module.modules() if own.training]
-    module.eval()
+    learning = [own for own in module.parameters() if own.requires_grad]
+    module.eval().requires_grad_(False)
     try:
         yield
     finally:
         for own in training:
             own.training = True
+        for parameter in learning:
+            parameter.requires_grad_()
 
 
 def averaged_tensors(network: nn.Module) -> list[Tensor]:

@@ -92,7 +92,8 @@ def _convolve(
 class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(maps, weight)
+        ctx.save_for_backward(maps if weight.requires_grad else None, weight)
+        ctx.shape = maps.shape
         return _convolve(maps, _kernels(weight), bias)[0]
 
     @staticmethod
@@ -101,11 +102,11 @@ class _Convolution(torch.autograd.Function):
         _, wants_weight, wants_bias = ctx.needs_input_grad
         of_bias = slopes.sum(dim=(0, 2, 3)) if wants_bias else None
         if torch.is_grad_enabled():  # for a second derivative
-            of_maps = nn.grad.conv2d_input(maps.shape, weight, slopes, padding=1)
-            return of_maps, nn.grad.conv2d_weight(maps, weight.shape, slopes, padding=1), of_bias
+            direct = nn.grad.conv2d_weight(maps, weight.shape, slopes, padding=1) if wants_weight else None
+            return nn.grad.conv2d_input(ctx.shape, weight, slopes, padding=1), direct, of_bias
         # The slopes' convolution with the mirrored weight gives both gradients from one transform of them.
         mirrored = _kernels(weight.flip(2, 3).transpose(0, 1))
-        of_maps, of_kernels = _convolve(slopes, mirrored, None, maps if wants_weight else None)
+        of_maps, of_kernels = _convolve(slopes, mirrored, None, maps)
         if of_kernels is None:
             return of_maps, None, of_bias
         of_weight = _on_both_axes(_FROM_KERNEL.T, of_kernels.view(PATCH, PATCH, -1)).flip(0, 1)

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from ssel.errors import require
-from ssel.functional import evaluating, precise
+from ssel.functional import as_fixed, precise
 from ssel.method import Penalty
 from ssel.network import Network, Pass, probe
 
@@ -51,7 +51,7 @@ class DIAL(Penalty):
         lowest, highest = (clean - config.radius).clamp_(min=0), (clean + config.radius).clamp_(max=1)
         beliefs = p.prediction.logits.detach().softmax(dim=1)
         images = torch.randn_like(clean).mul_(config.noise).add_(clean)
-        with evaluating(network):
+        with as_fixed(network):
             for _ in range(config.steps):
                 logits = network.run(images.requires_grad_(), p.hardware)[1].logits
                 # The cross-entropy to the clean prediction is the KL but for a constant.

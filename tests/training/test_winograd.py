@@ -70,3 +70,10 @@ def test_training_follows_the_direct_one_resumes_exactly_and_can_be_traced(tmp_p
     monkeypatch.setattr("ssel.step.use_winograd", lambda model: None)
     assert_near([fast(images)], [train()(images)])
     assert "conv2d" in str(torch.export.export(fast, (images,)).graph).split("relu")[-1]
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_constant_weight_passes_the_gradient_on(create_graph):
+    maps = torch.randn(4, 64, 8, 8, requires_grad=True)
+    losses = [layer.requires_grad_(False)(maps).sin().sum() for layer in reversed(twins())]
+    assert_near(*(torch.autograd.grad(loss, maps, create_graph=create_graph) for loss in losses))
