@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 TILE, PATCH = 4, 6  # the sides of an output tile, and of the input that it sees
 LEAST_CHANNELS = 64  # below this, the transforms cost more than the products save
@@ -102,8 +103,8 @@ class _Convolution(torch.autograd.Function):
         _, wants_weight, wants_bias = ctx.needs_input_grad
         of_bias = slopes.sum(dim=(0, 2, 3)) if wants_bias else None
         if torch.is_grad_enabled():  # for a second derivative
-            direct = nn.grad.conv2d_weight(maps, weight.shape, slopes, padding=1) if wants_weight else None
-            return nn.grad.conv2d_input(ctx.shape, weight, slopes, padding=1), direct, of_bias
+            direct = conv2d_weight(maps, weight.shape, slopes, padding=1) if wants_weight else None
+            return conv2d_input(ctx.shape, weight, slopes, padding=1), direct, of_bias
         # The slopes' convolution with the mirrored weight gives both gradients from one transform of them.
         mirrored = _kernels(weight.flip(2, 3).transpose(0, 1))
         of_maps, of_kernels = _convolve(slopes, mirrored, None, maps)
