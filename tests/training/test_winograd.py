@@ -35,6 +35,15 @@ def test_outputs_and_gradients_are_those_of_the_direct_convolution(sides, bias):
         assert_near([twins(bias, is_final=True)[1](maps)], [direct(maps)])
 
 
+@pytest.mark.parametrize("sides", [(40, 40), (7, 14), (13, 4), (2, 2)])
+@pytest.mark.parametrize("bias", [True, False])
+@torch.no_grad()
+def test_a_final_weight_gives_the_direct_convolution_from_kept_kernels(sides, bias):
+    (direct, fast), maps = twins(bias, is_final=True), torch.randn(3, 64, *sides)
+    torch.testing.assert_close(fast(maps), direct(maps), rtol=0, atol=1e-4)
+    assert ("kernels" in vars(fast)) == (sides != (2, 2))
+
+
 def test_second_derivatives():
     def curvature(layer):
         first = torch.autograd.grad(layer(maps).sin().sum(), [maps, layer.weight], create_graph=True)
