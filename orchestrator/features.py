@@ -71,7 +71,8 @@ def write_missing_features(specs: Iterable[TrialSpec], placement: Placement, pre
             raise
         except RayError as error:  # a process or its node was lost
             left = _jobs(wanted)
-            jobs, fruitless = left, (fruitless + 1) * (left == jobs)
+            fruitless = fruitless + 1 if left == jobs else 0
+            jobs = left
             if fruitless == FRUITLESS_ATTEMPTS:
                 raise OSError(f"The process that computes the features keeps dying: {error}") from error
 

@@ -5,7 +5,7 @@ In float32 a CPU's direct convolution already runs at its multipliers' peak, so 
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from torch.nn.grad import conv2d_input, conv2d_weight
 TILE, PATCH = 4, 6  # the sides of an output tile, and of the input that it sees
 LEAST_CHANNELS = 64  # below this, the transforms cost more than the products save
 LEAST_FILL = 0.6  # the share of the tiles that must lie inside the map
-CHANNELS_PER_TILE = 6  # with fewer tiles than that, transforming the weight costs what the products save
+CHANNELS_PER_TILE = 6  # at most, over a batch; with fewer tiles, transforming the weight eats the gain
 TILES_AT_ONCE = 200  # few enough to stay in the cache, and enough to repay reading the kernels
 
 # B^T, G and A^T in the paper.
@@ -150,5 +150,4 @@ def use_winograd(module: nn.Module, *, is_final: bool = False) -> None:
             and min(layer.in_channels, layer.out_channels) >= LEAST_CHANNELS
         ):
             layer.__class__ = WinogradConv
-        if isinstance(layer, WinogradConv):
-            layer.is_final = is_final
+            cast(WinogradConv, layer).is_final = is_final

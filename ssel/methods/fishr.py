@@ -49,14 +49,17 @@ class Fishr(AnnealedPenalty):
         self.register_buffer("earlier", torch.zeros(shapes.domains, shapes.classes, shapes.feature_width + 1))
 
     def penalty(self, p: Pass, network: Network) -> dict[str, Tensor]:
-        return {"penalty": self.weight(p.batch) * self._variances(p).var(dim=0, correction=0).mean()}
+        return {"penalty": self._weighted_gap(self._variances(p), p.batch)}
 
     def scale(self, batch: Batch) -> Tensor:
-        return 1 / (self.weight(batch) * self.earlier.var(dim=0, correction=0).mean()).clamp(min=1)
+        return 1 / self._weighted_gap(self.earlier, batch).clamp(min=1)
 
     def after_step(self, p: Pass, network: Network) -> dict[str, Tensor]:
         self.earlier.index_copy_(0, p.batch.drawn_domains, self._variances(p))
         return {}
+
+    def _weighted_gap(self, variances: Tensor, batch: Batch) -> Tensor:
+        return self.weight(batch) * variances.var(dim=0, correction=0).mean()
 
     def _variances(self, p: Pass) -> Tensor:
         logits = p.prediction.logits
