@@ -24,7 +24,10 @@ test: install
 	$(BIN)/pytest -m 'not long'
 
 test-all: install
-	$(BIN)/pytest
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
 
 bench: install
 	$(BIN)/python -m benchmarks "$(PACS)" $(if $(PHOTOS),--photos "$(PHOTOS)") $(if $(ONLY),--only $(ONLY))

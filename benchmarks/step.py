@@ -50,7 +50,9 @@ def load_domain(folder: Path, side: int) -> ssel.Domain:
 
 def time_tuned(data: Path, encoder: str, variant: str) -> dict[str, Any]:
     """Epochs of `fit` alternate with as many bare passes, so that both meet the same machine."""
-    hardware = ssel.Hardware.detect(precision="fp32" if variant == "fp32" else "auto")
+    hardware = ssel.Hardware.detect(
+        precision="fp32" if variant == "fp32" else "auto", compiles=variant == "compiled"
+    )
     if variant == "prefetched":
         residency.RESIDENT_SHARE = 0
     train = ssel.TrainConfig(epochs=EPOCHS, steps_per_epoch=STEPS, image_size=224, lr=1e-3)
@@ -101,7 +103,7 @@ def step(data: Path, encoder: str = "resnet18") -> None:
         run = baseline(data, _domains(data)[0].name, environment, **options)
         rate = steady(run.answer["images_per_s"])
         rows.append({"path": name, "images/s": rate, "of the bare pass": "", "peak GiB": run.peak_gib})
-    for variant in ["resident", "prefetched"] if ON_GPU else ["tuned", "fp32"]:
+    for variant in ["resident", "prefetched", "compiled"] if ON_GPU else ["tuned", "fp32"]:
         run = measure(
             [sys.executable, "-m", "benchmarks.step", "--data", data, "--encoder", encoder, "--only", variant]
         )

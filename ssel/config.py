@@ -63,6 +63,7 @@ class TrainConfig:
     weight_decay: float = 5e-4
     image_size: int | None = None  # None: the encoder's own
     steps_per_epoch: int | None = None  # None: one pass over as many images as the sources hold
+    min_epoch_steps: int = neutral(1)  # however few images that pass has
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     optimizer: Literal["sgd", "adam", "adamw"] = neutral("sgd")
     schedule: Literal["step", "cosine", "constant"] = neutral("step")
@@ -79,7 +80,14 @@ class TrainConfig:
     select_by: str = neutral("accuracy")  # the metric that picks epochs and candidates
 
     def __post_init__(self) -> None:
-        for name in ("epochs", "batch_size", "domains_per_step", "steps_per_epoch", "subset"):
+        for name in (
+            "epochs",
+            "batch_size",
+            "domains_per_step",
+            "steps_per_epoch",
+            "min_epoch_steps",
+            "subset",
+        ):
             value = getattr(self, name)
             require(value is None or value >= 1, f"train.{name}", value, "at least 1")
         for name in ("lr", "encoder_lr", "clip_norm"):
@@ -123,7 +131,9 @@ class TrainConfig:
 
     def epoch_steps(self, training_images: int, sources: int) -> int:
         images = min(training_images, self.subset or training_images)
-        return self.steps_per_epoch or math.ceil(images / self.step_images(sources))
+        return self.steps_per_epoch or max(
+            math.ceil(images / self.step_images(sources)), self.min_epoch_steps
+        )
 
     def check_batch(self, sources: int, workers: int) -> None:
         size = self.batch_size

@@ -8,8 +8,8 @@ from ssel.method import Method
 from ssel.plugins import installed, load_plugin
 
 GROUP = "ssel.methods"
-_BUILT_IN = """ERM SSEL DANN GroupDRO ANDMask SagNet VREx CORAL MMD IRM Mixup MixStyle Fourier RSC
-SWAD EMA MIRO LPFT MASF DFAS DIVA HDUVA JiGen MLDG DIAL MatchDG Fishr Fuzzy_WMMD"""
+_BUILT_IN = """ERM SSEL DANN GroupDRO ANDMask SagNet VREx CORAL MMD IRM Mixup MixStyle Fourier RandConv
+RSC SWAD EMA MIRO LPFT MASF DFAS DIVA HDUVA JiGen MLDG DIAL MatchDG Fishr Fuzzy_WMMD"""
 
 METHODS: dict[str, type[Method]] = {
     name.lower(): getattr(import_module(f"ssel.methods.{name.lower()}"), name.replace("_", ""))

@@ -277,3 +277,15 @@ def test_fourier_blends_amplitudes_and_keeps_the_phase(monkeypatch):
         torch.fft.fft2(own) for own in (images, method("fourier").augment(batch_of(images)).inputs)
     )
     torch.testing.assert_close(after, before.sgn() * (0.75 * before.abs() + 0.25 * before.abs().flip(0)))
+
+
+def test_randconv_blends_each_image_with_its_own_convolution_at_the_same_contrast(monkeypatch):
+    images = 0.4 + 0.2 * torch.rand(2, 3, 8, 8, dtype=torch.float64)
+    kernels = torch.zeros(2, 3, 3, 3, 3)
+    kernels[..., 1, 1] = torch.stack([5 * torch.eye(3).flip(0), -2 * torch.eye(3)])  # swap, and invert
+    monkeypatch.setattr(torch, "rand", lambda *shape, device: torch.full(shape, 0.25))
+    monkeypatch.setattr(torch, "randn", lambda *shape, device: kernels.view(shape))
+    centred = images - (mean := images.mean(dim=(2, 3), keepdim=True))
+    filtered = mean + torch.stack([centred[0].flip(0), -centred[1]])
+    changed = method("randconv").augment(batch_of(images)).inputs
+    torch.testing.assert_close(changed, 0.75 * images + 0.25 * filtered)

@@ -116,3 +116,9 @@ def test_balanced_sampling_draws_classes_equally_and_still_reaches_every_image()
     drawn = np.stack([sampler.draw(step)[1][0] for step in range(300)])
     assert (np.sort(labels[drawn]) == [0, 0, 2, 2, 5, 5]).all() and len(np.unique(drawn)) == 59
     assert Sampler([59], 6, 8, 0, [labels]).draw(123)[1][0].tolist() == drawn[123].tolist()
+
+
+@pytest.mark.parametrize(("images", "fixed", "steps"), [(60, None, 50), (6000, None, 125), (60, 3, 3)])
+def test_a_small_dataset_gets_the_least_steps_unless_they_are_fixed(images, fixed, steps):
+    config = ssel.TrainConfig(batch_size=16, min_epoch_steps=50, steps_per_epoch=fixed)
+    assert config.epoch_steps(images, sources=3) == steps
