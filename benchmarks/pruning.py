@@ -12,9 +12,9 @@ from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from benchmarks.data import subset
 from benchmarks.measure import print_table, ssel
 from benchmarks.runs import FROZEN
-from orchestrator.asha import Standing, decide, ladder
-from orchestrator.grid import Grid
-from orchestrator.records import RunFolder
+from orchestrator.state.asha import Standing, decide, ladder
+from orchestrator.state.grid import Grid
+from orchestrator.state.records import RunFolder
 
 Curves = Sequence[Sequence[float]]
 RULES = [(1, 2), (2, 2), (3, 2), (3, 4), (5, 2), (8, 2)]  # grace epochs, reduction factor

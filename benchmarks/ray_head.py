@@ -16,9 +16,9 @@ from typing import Any
 
 import psutil
 
-from orchestrator import reaper
-from orchestrator.lean_start import private_home
-from orchestrator.ray_runtime import LOOPBACK_ENVIRONMENT, NO_STATISTICS
+from orchestrator.cluster import reaper
+from orchestrator.cluster.lean_start import private_home
+from orchestrator.cluster.ray_runtime import LOOPBACK_ENVIRONMENT, NO_STATISTICS
 
 CHECKOUT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

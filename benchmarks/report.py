@@ -16,10 +16,10 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from benchmarks.measure import measure, print_table
-from orchestrator.asha import ladder
 from orchestrator.data.known import BENCHMARKS
-from orchestrator.grid import BracketState
-from orchestrator.records import (
+from orchestrator.state.asha import ladder
+from orchestrator.state.grid import BracketState
+from orchestrator.state.records import (
     Bracket,
     DomainRecord,
     PlannedTrial,

@@ -25,6 +25,6 @@ def run(
     `KEY=VALUE` strings or a mapping. Bad input raises `InputError`; a failed trial is a row.
     """
     # Imported here, so that `ssel --help` and `ssel status` load neither PyTorch nor Ray.
-    from orchestrator.driver import run_experiment
+    from orchestrator.commands.run import run_experiment
 
     return run_experiment(experiment, overrides, out, address)

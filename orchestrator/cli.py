@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli_parts import FAILED, Folder, exit_statuses, open_run
+from orchestrator.commands import report as report_cli
+from orchestrator.commands import shipping as shipping_cli
+from orchestrator.commands.parts import FAILED, Folder, exit_statuses, open_run
 from orchestrator.console import say
-from orchestrator.report import cli as report_cli
-from orchestrator.shipping import cli as shipping_cli
 
 app = typer.Typer(
     help="Leave-one-domain-out grids for image classifiers.",
@@ -50,11 +50,11 @@ def run(
 ) -> None:
     """Run an experiment, or resume it."""
     with exit_statuses():
-        from orchestrator import driver
+        from orchestrator.commands.run import run_experiment, show_plan
 
         if dry_run:
-            driver.dry_run(experiment, overrides or [], out, address)
-        elif (driver.run_experiment(experiment, overrides or [], out, address)["status"] == "failed").any():
+            show_plan(experiment, overrides or [], out, address)
+        elif (run_experiment(experiment, overrides or [], out, address)["status"] == "failed").any():
             raise typer.Exit(FAILED)
 
 
@@ -63,7 +63,7 @@ def estimate(experiment: Experiment, overrides: Overrides = None, address: Addre
     """Time a few steps for the grid's hours, disk and memory."""
     with exit_statuses():
         started = time.monotonic()
-        from orchestrator.estimate import estimate_experiment
+        from orchestrator.commands.estimate import estimate_experiment
 
         estimate_experiment(experiment, overrides or [], address, started)
 
@@ -72,9 +72,9 @@ def estimate(experiment: Experiment, overrides: Overrides = None, address: Addre
 def status(folder: Folder) -> None:
     """Show a run's progress, failures and table so far."""
     with exit_statuses():
-        from orchestrator import claim
-        from orchestrator.grid import Grid
-        from orchestrator.table import table_lines
+        from orchestrator.report.terminal import table_lines
+        from orchestrator.state import claim
+        from orchestrator.state.grid import Grid
 
         run_folder = open_run(folder)
         is_live = claim.is_live(run_folder.path)
@@ -98,13 +98,9 @@ def status(folder: Folder) -> None:
 def sync(folder: Folder) -> None:
     """Upload a run's records to Weights & Biases."""
     with exit_statuses():
-        from orchestrator.mirror import UploadError, upload
+        from orchestrator.tracking.mirror import upload
 
-        try:
-            upload(open_run(folder))
-        except UploadError as error:
-            typer.echo(f"Error: {error}", err=True)
-            raise typer.Exit(FAILED) from None
+        upload(open_run(folder))
 
 
 @app.command()
@@ -114,7 +110,7 @@ def methods(
 ) -> None:
     """List each method with its paper, options, defaults and needs."""
     with exit_statuses():
-        from orchestrator.user_code import allow_imports_from
+        from orchestrator.planning.user_code import allow_imports_from
         from ssel import reference, registry
 
         allow_imports_from([Path.cwd()])
@@ -127,7 +123,7 @@ def methods(
 def check_data(dataset: Dataset, overrides: Overrides = None) -> None:
     """Count images, and find unreadable files, duplicates and gaps."""
     with exit_statuses():
-        from orchestrator.data.commands import check
+        from orchestrator.commands.data import check
 
         check(dataset, overrides or [])
 
@@ -136,6 +132,6 @@ def check_data(dataset: Dataset, overrides: Overrides = None) -> None:
 def prepare_data(dataset: Dataset, overrides: Overrides = None, address: Address = None) -> None:
     """Download a known dataset if it is missing, and write the shards."""
     with exit_statuses():
-        from orchestrator.data.commands import prepare
+        from orchestrator.commands.data import prepare
 
         prepare(dataset, overrides or [], address)

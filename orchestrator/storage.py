@@ -181,12 +181,16 @@ def location(text: str) -> Location:
     return Remote(scheme, PurePosixPath(key)) if scheme in SCHEMES and key else Path(text)
 
 
+def user_path(text: str | Path) -> Path:
+    """As a shell reads it: `~name` stays as it is if there is no such user."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 def user_location(key: str, text: str | Path, start: Path = Path()) -> Location:
     """Where `text`, the user's value for `key`, points. A relative path begins at `start`."""
     scheme, is_uri, rest = str(text).partition("://")
     if not is_uri:
-        # As a shell reads it: `~name` stays as it is if there is no such user.
-        return (start / os.path.expanduser(text)).resolve()  # noqa: PTH111
+        return (start / user_path(text)).resolve()
     if "@" in rest.partition("/")[0] or "?" in rest:
         # The value is not repeated, since it would be logged.
         raise InputError(f"{key} must hold no key and no options. Set those in the environment.")

@@ -21,7 +21,6 @@ from ssel.model_card import ModelCard, read_card
 from ssel.network import Network, Prediction
 from ssel.recipe import Recipe
 from ssel.registry import METHODS, find_method
-from ssel.store import ImageStore
 
 CPU = Hardware.detect("cpu", "fp32")
 
@@ -86,9 +85,7 @@ class Classifier(Network):
 
 def as_batch(images: Sequence[np.ndarray], image_size: int, hardware: Hardware) -> Tensor:
     """Decoded images of any sizes, resized by the code that scored the trial."""
-    rows = np.arange(len(images))
-    domain = Domain(ImageStore.of([*images]), rows, rows, rows)
-    return torch.cat([*evaluation_batches(domain, image_size, hardware)])
+    return torch.cat([*evaluation_batches(Domain.from_pixels(images), image_size, hardware)])
 
 
 def load(

@@ -1,6 +1,7 @@
 """A domain's labelled images."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,6 +41,12 @@ class Domain:
         return cls(
             ImageStore.of(pixels), np.arange(len(pixels)), labels.long().numpy(), np.array(keys, np.uint64)
         )
+
+    @classmethod
+    def from_pixels(cls, images: Sequence[np.ndarray]) -> "Domain":
+        """Decoded images to run a model on, so their labels and keys mean nothing."""
+        rows = np.arange(len(images))
+        return cls(ImageStore.of([*images]), rows, rows, rows)
 
     def __len__(self) -> int:
         return len(self.rows)

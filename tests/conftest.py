@@ -6,8 +6,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from orchestrator.cluster.ray_runtime import JOB_VARIABLE, LOOPBACK_ENVIRONMENT
 from orchestrator.data.copies import MIRROR_VARIABLE
-from orchestrator.ray_runtime import JOB_VARIABLE, LOOPBACK_ENVIRONMENT
 from tests.servers import s3_server
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)

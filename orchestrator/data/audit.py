@@ -9,10 +9,11 @@ from orchestrator.console import aligned, say
 from orchestrator.data.datasets import Dataset
 from orchestrator.data.digests import hash_files
 from orchestrator.data.manifest import ImageFile, is_too_many, require_different
-from orchestrator.data.names import Split, in_order, some
+from orchestrator.data.names import Split, in_order
 from orchestrator.data.summary import count_differences
 from orchestrator.progress import progress
 from orchestrator.storage import location, read_unchanging
+from orchestrator.wording import some
 from ssel.errors import InputError
 from ssel.images import try_decode
 

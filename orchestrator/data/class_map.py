@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 
 from orchestrator.data.manifest import Manifest
-from orchestrator.data.names import in_order, name_key, some
+from orchestrator.data.names import in_order, name_key
+from orchestrator.wording import some
 from ssel.errors import InputError, require, unknown
 
 MOST_SHOWN = 30

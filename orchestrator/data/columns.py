@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from orchestrator.data.entries import Entry
 from orchestrator.data.manifest import ImageFile
-from orchestrator.data.names import SPLITS, name_key, some
+from orchestrator.data.names import SPLITS, name_key
+from orchestrator.wording import some
 from ssel.errors import InputError
 
 HEADERS = {

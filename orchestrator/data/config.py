@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.data.columns import HEADERS
-from orchestrator.settings import Settings
+from orchestrator.settings.reading import Settings
 from orchestrator.storage import Location, user_location
 from ssel.errors import InputError, require, unknown
 

@@ -5,8 +5,9 @@ from pathlib import PurePosixPath
 
 from orchestrator.data.listing import Tree, files_of
 from orchestrator.data.manifest import ImageFile, Manifest, manifest_of, require_distinct
-from orchestrator.data.names import FULL, SPLITS, Split, in_order, is_image_name, name_key, some
+from orchestrator.data.names import FULL, SPLITS, Split, in_order, is_image_name, name_key
 from orchestrator.storage import Location, location
+from orchestrator.wording import some
 from ssel.errors import InputError
 
 EXPECTED = "Expected <domain>/<class>/<image>, with at least 2 domains"

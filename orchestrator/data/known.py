@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.data.archives import SUFFIX
 from orchestrator.data.names import name_key
-from orchestrator.settings import AUGMENTATIONS
+from orchestrator.settings.reading import AUGMENTATIONS, STRONGER_AUGMENTATIONS
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ MNIST = Download(
     "By LeCun, Cortes and Burges; said to be under CC BY-SA 3.0.",
 )
 # In these, colour or orientation is what is being tested.
-NOT_AUGMENTED = {f"train.augment.{name}": False for name in AUGMENTATIONS}
+NOT_AUGMENTED = {f"train.augment.{name}": False for name in AUGMENTATIONS + STRONGER_AUGMENTATIONS}
 DOMAINBED = "domainbed/scripts/download.py in https://github.com/facebookresearch/DomainBed"
 PACS_REVISION = "394113073258ead631f617d2e13bb377c0715c4b"
 PACS_CHECKSUM = "sha256:4fc041ee92eec6043fe6e2859e8bdd138e5f958bc621afd153879812cbe65ff5"

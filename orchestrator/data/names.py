@@ -52,8 +52,3 @@ def domains_and_splits(stems: Sequence[str]) -> list[tuple[str, str]]:
 
 def in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (name_key(name), name))
-
-
-def some(names: Iterable[str], most: int = 10) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from filelock import FileLock
 
+from orchestrator.cluster.nodes import on_this_node
 from orchestrator.data.prepare import PreparedDomain
 from orchestrator.data.shards import items_dataset, read_pixels
-from orchestrator.nodes import on_this_node
 from orchestrator.storage import node_cache
 from ssel.files import UNFINISHED, atomic_path
 from ssel.store import ImageStore

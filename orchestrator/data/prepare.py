@@ -13,7 +13,7 @@ from orchestrator.data.digests import Digests, hash_files
 from orchestrator.data.manifest import ImageFile, Manifest, is_too_many, require_different
 from orchestrator.data.names import Split, name_key
 from orchestrator.data.shards import Index, Shard, plan_shards, read_index
-from orchestrator.records import DomainRecord
+from orchestrator.state.records import DomainRecord
 from orchestrator.storage import Location, each
 from ssel.errors import InputError
 from ssel.images import DECODER_VERSION

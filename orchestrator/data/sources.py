@@ -13,9 +13,10 @@ from orchestrator.data.folders import LayoutError, read_folders
 from orchestrator.data.listing import files_of, read_tree
 from orchestrator.data.lists import NoListError, read_lists
 from orchestrator.data.manifest import Manifest
-from orchestrator.data.names import is_image_name, some
+from orchestrator.data.names import is_image_name
 from orchestrator.storage import Location, Remote, StorageError, children
 from orchestrator.text import read_text
+from orchestrator.wording import some
 from ssel.errors import InputError
 
 TABLES, LISTS, PARQUET = (".csv", ".tsv"), (".txt", ".lst"), (".parquet",)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from orchestrator.data.known import BENCHMARKS
-from orchestrator.data.names import some
-from orchestrator.records import DomainRecord
+from orchestrator.state.records import DomainRecord
+from orchestrator.wording import some
 
 Domains = Mapping[str, DomainRecord]
 

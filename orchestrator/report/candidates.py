@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from orchestrator.records import Bracket, PlannedTrial, RunRecord
 from orchestrator.report.study import ACCURACY, Measure, Result, Study, method_names
+from orchestrator.state.records import Bracket, PlannedTrial, RunRecord
 
 
 class Yardstick(NamedTuple):

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
-from scipy.special import stdtr, stdtrit
-
 LEVEL = 0.95
 NO_SPREAD = 1e-12
 
@@ -41,6 +39,8 @@ class Difference:
 
 def paired(ours: BySeed, theirs: BySeed) -> Difference | None:
     """Student's paired t-test, over the seeds that both have."""
+    from scipy.special import stdtr, stdtrit  # `ssel status` needs only means
+
     if not (gap := estimate({seed: own - theirs[seed] for seed, own in ours.items() if seed in theirs})):
         return None
     if gap.stderr is None or gap.stderr < NO_SPREAD:

@@ -9,9 +9,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from orchestrator.report.names import printable
 from orchestrator.report.sheets import Sheet, accuracy_sheet, difference_sheet
 from orchestrator.report.study import Study
+from orchestrator.wording import printable
 
 LATEX = str.maketrans(
     {own: rf"\{own}" for own in "&%$#_{}"}

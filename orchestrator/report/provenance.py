@@ -8,11 +8,10 @@ from dataclasses import dataclass
 
 import yaml
 
-from orchestrator.data.names import some
-from orchestrator.faults import cause
-from orchestrator.grid import Grid
-from orchestrator.report.study import Run, Study, grouped, method_names
-from orchestrator.table import notes
+from orchestrator.report.study import Run, Study, method_names
+from orchestrator.report.terminal import notes
+from orchestrator.state.grid import Grid
+from orchestrator.wording import some
 
 SHARED_SECTIONS = ("train", "asha", "sampling", "search", "compare", "wandb")
 
@@ -35,11 +34,12 @@ def provenance(run: Run) -> Provenance:
     runtimes = [trial.record.runtime for trial in grid.trials() if trial.record.runtime]
     versions = [record.versions, *(own.get("versions", {}) for own in runtimes)]
     hardware = "{device}, {precision}, threads: {threads}, workers: {workers}"
+    failures = [f"Failed: {some(map(str, own), 3)}. {own[0].error}" for own in grid.failures()]
     return Provenance(
         name=run.name,
         state="Complete" if grid.is_closed else f"Partial, {grid.share_done:.0%} done",
         counts=grid.counts(),
-        notes=[*map(_without_home, notes(grid) + _failures(grid) + grid.folder.stop_lines())],
+        notes=[*map(_without_home, notes(grid) + failures + grid.folder.stop_lines())],
         command=_without_home(record.command or ""),
         settings=_settings(grid),
         # Trials that were resumed after an upgrade, or ran on other nodes, may have had other versions.
@@ -61,12 +61,6 @@ def _without_home(text: str) -> str:
     home = os.path.expanduser("~").rstrip("/")  # noqa: PTH111
     forms = "|".join(map(re.escape, {home, os.path.realpath(home)}))
     return re.sub(rf"(?<![\w./-])({forms})(?![\w.-])", "~", text) if home.startswith("/") else text
-
-
-def _failures(grid: Grid) -> list[str]:
-    failed = (trial for trial in grid.trials() if trial.verdict.status == "failed")
-    by_cause = grouped(failed, lambda trial: cause(trial.error or ""))
-    return [f"Failed: {some(map(str, own), 3)}. {own[0].error}" for own in by_cause.values()]
 
 
 def _settings(grid: Grid) -> str:

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.data.summary import differences
 from orchestrator.report.intervals import LEVEL, Estimate, estimate
-from orchestrator.report.names import counted
 from orchestrator.report.outputs import METRIC_TITLES, Scores, measure_of
+from orchestrator.report.results import ADAPTATION_NOTE, benchmark_status, selection_note
 from orchestrator.report.study import Row, Study, grouped, seed_means
 from orchestrator.report.verdict import percent, points, reading, span
-from orchestrator.results import selection_note
+from orchestrator.wording import counted
 
 
 @dataclass(frozen=True)
@@ -77,8 +76,7 @@ def _worst(row: Row) -> Cell:
 
 def _is_modified(study: Study) -> bool:
     first = study.rows[0].results[0]
-    run, dataset = first.run.grid.run, first.values["dataset"]
-    return bool(differences(run.benchmarks.get(dataset), run.datasets[dataset]))
+    return benchmark_status(first.run.grid, first.values["dataset"]) == "modified"
 
 
 def difference_sheet(study: Study) -> Sheet | None:
@@ -134,9 +132,7 @@ def _rules(rows: Sequence[Row]) -> list[str]:
         f"{', '.join(run.name for run in runs)}: " * (len(rules) > 1) + rule for rule, runs in rules.items()
     ]
     if any(row.adapts for row in rows):
-        notes.append(
-            "* Adaptation: trained on the target's images, without labels. Not ranked with the others."
-        )
+        notes.append(ADAPTATION_NOTE)
     if any(row.is_oracle for row in rows):
         notes.append("† Oracle: selection has read target labels. Never ranked with other rules.")
     return notes

@@ -9,10 +9,10 @@ from operator import attrgetter
 from statistics import fmean
 from typing import Any, TypeVar
 
-from orchestrator.grid import Grid, TrialState
-from orchestrator.records import TrialFolder
 from orchestrator.report.intervals import BySeed, Difference, Estimate, corrected, estimate, paired
-from orchestrator.results import result_rows
+from orchestrator.report.results import result_rows
+from orchestrator.state.grid import Grid, TrialState
+from orchestrator.state.records import TrialFolder
 from ssel.errors import InputError, unknown
 
 Item = TypeVar("Item")

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from orchestrator.data import shards
-from orchestrator.grid import Grid
 from orchestrator.report.study import grouped
+from orchestrator.state.grid import Grid
 from orchestrator.storage import Location, children, each, location
 from ssel.files import write_whole
 

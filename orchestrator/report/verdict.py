@@ -2,10 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from orchestrator.data.names import some
 from orchestrator.report.intervals import LEVEL, Difference, Estimate
-from orchestrator.report.names import counted
 from orchestrator.report.study import Row, Study
+from orchestrator.wording import counted, some
 
 Tone = Literal["better", "worse", "noise", "unknown"]
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from orchestrator.grid import Grid
-from orchestrator.records import write_rows, write_text
-from orchestrator.results import result_rows
+from orchestrator.report.results import result_rows
+from orchestrator.state.grid import Grid
+from orchestrator.state.records import write_rows, write_text
 from orchestrator.storage import Location
 from orchestrator.versions import package_versions
 from ssel.errors import InputError

@@ -1,7 +1,7 @@
 """Which trial of a run is exported. Nothing here reads or shows a held-out score."""
 
 from orchestrator.console import aligned
-from orchestrator.grid import Grid, TrialState
+from orchestrator.state.grid import Grid, TrialState
 from ssel.errors import InputError, unknown
 
 MOST_LISTED = 40

@@ -15,10 +15,10 @@ from threading import Lock
 import numpy as np
 import torch
 
+from orchestrator.planning.user_code import allow_imports_from
 from orchestrator.shipping.answers import Answer
 from orchestrator.shipping.model_file import ModelFile
 from orchestrator.storage import StorageError, location, read_unchanging
-from orchestrator.user_code import allow_imports_from
 from ssel.batch import evaluation_batch_size
 from ssel.classifier import CPU, Classifier, as_batch, read_safetensors
 from ssel.cpu_inference import sped_up

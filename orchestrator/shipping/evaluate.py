@@ -6,13 +6,14 @@ from contextlib import ExitStack
 import numpy as np
 
 from orchestrator.console import aligned, say
-from orchestrator.data.names import in_order, some
-from orchestrator.records import row_writer
+from orchestrator.data.names import in_order
 from orchestrator.shipping.answers import COLUMNS, readable_answers
 from orchestrator.shipping.labelled import readings, with_model_classes
 from orchestrator.shipping.model_file import ModelFile
 from orchestrator.shipping.output_file import output_file, require_apart, writing_text
+from orchestrator.state.records import row_writer
 from orchestrator.storage import user_location
+from orchestrator.wording import some
 from ssel.metrics import METRICS
 
 

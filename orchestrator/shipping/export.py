@@ -1,10 +1,10 @@
 """`ssel export`. What can be refused without PyTorch is refused before it loads."""
 
 from orchestrator.console import say
-from orchestrator.grid import Grid
-from orchestrator.records import RunFolder
 from orchestrator.shipping.choice import choose_trial
 from orchestrator.shipping.output_file import output_file, require_apart
+from orchestrator.state.grid import Grid
+from orchestrator.state.records import RunFolder
 from orchestrator.storage import user_location
 from ssel.errors import InputError
 from ssel.files import write_whole

@@ -7,9 +7,10 @@ from orchestrator.data.config import DatasetConfig
 from orchestrator.data.folders import Folder, LayoutError, read_one_domain, skipped_files
 from orchestrator.data.listing import read_tree
 from orchestrator.data.manifest import Manifest, manifest_of
-from orchestrator.data.names import SPLITS, Split, in_order, name_key, some
+from orchestrator.data.names import SPLITS, Split, in_order, name_key
 from orchestrator.data.sources import read_source
 from orchestrator.storage import Location, Remote
+from orchestrator.wording import some
 from ssel.errors import InputError
 from ssel.model_card import ModelCard
 

@@ -10,10 +10,10 @@ from orchestrator.console import say
 from orchestrator.data.folders import skipped_files
 from orchestrator.data.listing import files_of, read_tree
 from orchestrator.data.names import is_image_name
-from orchestrator.records import row_writer
 from orchestrator.shipping.answers import COLUMNS, readable_answers
 from orchestrator.shipping.model_file import ModelFile
 from orchestrator.shipping.output_file import output_file, writing_text
+from orchestrator.state.records import row_writer
 from orchestrator.storage import Remote, user_location
 from ssel.errors import InputError
 

@@ -14,10 +14,10 @@ from torch import Tensor
 from orchestrator.console import say
 from orchestrator.data.class_map import Rule, rules_of
 from orchestrator.data.known import benchmark_named
-from orchestrator.grid import Grid, TrialState
-from orchestrator.records import FORMAT, RunRecord
+from orchestrator.planning.user_code import allow_imports_from
+from orchestrator.state.grid import Grid, TrialState
+from orchestrator.state.records import FORMAT, RunRecord
 from orchestrator.storage import Location, as_file, user_location
-from orchestrator.user_code import allow_imports_from
 from ssel.classifier import CPU, Classifier
 from ssel.config import TrainConfig
 from ssel.encoders import build_encoder, weights_identity

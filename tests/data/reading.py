@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 
 from orchestrator.cli import app
 from orchestrator.data import shards
-from orchestrator.experiment import parse_experiment
-from orchestrator.plan import make_plan
-from orchestrator.settings import read_settings
-from orchestrator.trial_spec import specify_trials
+from orchestrator.planning.draft import make_plan
+from orchestrator.planning.experiment import parse_experiment
+from orchestrator.planning.trial_spec import specify_trials
+from orchestrator.settings.reading import read_settings
 
 SMALL = {"encoder": "small_cnn", "seeds": 1, "train.image_size": 16}
 

@@ -10,9 +10,9 @@ from torchvision.datasets import CIFAR10
 
 from orchestrator.data import copies
 from orchestrator.data.known import BENCHMARKS, MNIST
-from orchestrator.experiment import parse_experiment
-from orchestrator.plan import make_plan
-from orchestrator.settings import read_settings
+from orchestrator.planning.draft import make_plan
+from orchestrator.planning.experiment import parse_experiment
+from orchestrator.settings.reading import read_settings
 from ssel import AugmentConfig, InputError
 from tests.data.reading import as_archive, as_parquet, command, counts, plan_of, read, touch_all
 from tests.samples import held_out, write_dataset

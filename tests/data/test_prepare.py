@@ -8,9 +8,9 @@ from PIL import Image
 
 from orchestrator.data import digests
 from orchestrator.data.shards import plan_shards, read_images
-from orchestrator.leg import labelled
-from orchestrator.table import table_lines
-from orchestrator.trial_spec import specify_trials
+from orchestrator.planning.trial_spec import specify_trials
+from orchestrator.report.terminal import table_lines
+from orchestrator.training.leg import labelled
 from ssel import InputError
 from ssel.loop import fit
 from ssel.store import ImageStore

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from orchestrator.leg import labelled
+from orchestrator.training.leg import labelled
 from ssel import InputError
 from ssel.splitting import split
 from tests.data.reading import as_csv, as_parquet, class_counts, contents, counts, read, rows_of, trials_of

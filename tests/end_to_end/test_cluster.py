@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 from benchmarks.ray_head import ray_head
-from orchestrator.grid import Grid
-from orchestrator.placement import REHEARSAL_VARIABLE
-from orchestrator.records import RunFolder
+from orchestrator.state.grid import Grid
+from orchestrator.state.records import RunFolder
 from orchestrator.storage import children
+from orchestrator.training.placement import REHEARSAL_VARIABLE
 from tests.end_to_end.commands import BIN, listening_hosts, results, ssel, still_running, wait_for
 from tests.end_to_end.wandb_server import wandb_server
 from tests.samples import write_dataset

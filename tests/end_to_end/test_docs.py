@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from orchestrator.candidates import rows_of
-from orchestrator.experiment import parse_experiment
-from orchestrator.settings import read_settings
+from orchestrator.planning.candidates import rows_of
+from orchestrator.planning.experiment import parse_experiment
+from orchestrator.settings.reading import read_settings
 from tests.end_to_end.commands import CHECKOUT, read_csv, ssel
 from tests.samples import write_dataset
 

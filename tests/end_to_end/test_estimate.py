@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from orchestrator.estimate import training_seconds
-from orchestrator.experiment import parse_experiment
-from orchestrator.plan import make_plan
-from orchestrator.settings import read_settings
+from orchestrator.commands.estimate import training_seconds
+from orchestrator.planning.draft import make_plan
+from orchestrator.planning.experiment import parse_experiment
+from orchestrator.settings.reading import read_settings
 from ssel.timing import Timing
 from tests.end_to_end.commands import ssel
 

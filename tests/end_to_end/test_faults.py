@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from orchestrator.records import RunFolder
+from orchestrator.state.records import RunFolder
 from tests.end_to_end.commands import BIN, results, ssel, start_ssel, wait_for, write_experiment
 from tests.end_to_end.test_cluster import stored_results
 from tests.end_to_end.test_grid import epochs_done, long_experiment

@@ -6,7 +6,7 @@ import pytest
 from safetensors.torch import load_file
 
 import orchestrator
-from orchestrator import ray_runtime
+from orchestrator.cluster import ray_runtime
 from tests.end_to_end.commands import TINY, read_csv
 from tests.samples import same_weights, write_dataset
 

@@ -9,10 +9,10 @@ from safetensors.numpy import load_file
 from sklearn.metrics import f1_score
 
 import orchestrator
-from orchestrator import ray_runtime
-from orchestrator.records import RunFolder
-from orchestrator.report.dashboard import workspace
-from orchestrator.wandb_runs import result_key
+from orchestrator.cluster import ray_runtime
+from orchestrator.state.records import RunFolder
+from orchestrator.tracking.dashboard import workspace
+from orchestrator.tracking.wandb_runs import result_key
 from tests.end_to_end.commands import TINY, read_csv, results, ssel
 from tests.end_to_end.test_wandb import offline_history, offline_records
 from tests.end_to_end.wandb_server import Handler, wandb_server

@@ -5,9 +5,9 @@ import shutil
 import pytest
 from safetensors.torch import load_file
 
-from orchestrator.experiment import parse_experiment
-from orchestrator.records import TrialFolder
-from orchestrator.settings import read_settings
+from orchestrator.planning.experiment import parse_experiment
+from orchestrator.settings.reading import read_settings
+from orchestrator.state.records import TrialFolder
 from tests.end_to_end.commands import CHECKOUT, read_csv, results, ssel
 from tests.samples import CPU
 

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from orchestrator.records import write_rows
-from orchestrator.tracking import mirroring
+from orchestrator.state.records import write_rows
+from orchestrator.tracking.process import mirroring
 from tests.end_to_end.commands import BIN, read_csv, results, ssel, wait_for
 from tests.end_to_end.wandb_server import wandb_server
 from tests.orchestration.records import grid_of, made_up_run, record

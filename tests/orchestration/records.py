@@ -1,8 +1,8 @@
 """Run folders with made-up curves."""
 
-from orchestrator.asha import ladder
-from orchestrator.grid import Grid
-from orchestrator.records import (
+from orchestrator.state.asha import ladder
+from orchestrator.state.grid import Grid
+from orchestrator.state.records import (
     Bracket,
     DomainRecord,
     PlannedTrial,

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.asha import Rung, Standing, Verdict, decide, epochs_left, ladder, planned_epochs
+from orchestrator.state.asha import Rung, Standing, Verdict, decide, epochs_left, ladder, planned_epochs
 
 EPOCHS = 9
 curves = st.lists(st.lists(st.integers(0, 6), min_size=EPOCHS, max_size=EPOCHS), min_size=1, max_size=9)

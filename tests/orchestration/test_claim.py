@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator import claim
-from orchestrator.claim import ClaimLostError, claimed, is_live
+from orchestrator.state import claim
+from orchestrator.state.claim import ClaimLostError, claimed, is_live
 from ssel import InputError
 from tests.data.reading import command
 from tests.orchestration.records import made_up_run, record

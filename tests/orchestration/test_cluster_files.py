@@ -10,8 +10,8 @@ import jsonschema
 import pytest
 import yaml
 
-from orchestrator import autoscaler
-from orchestrator.nodes import launchable
+from orchestrator.cluster import autoscaler
+from orchestrator.cluster.nodes import launchable
 from tests.end_to_end.commands import CHECKOUT
 
 FOLDER = CHECKOUT / "cluster"

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.dispatch import RESTARTS, Dispatcher
+from orchestrator.training.dispatch import RESTARTS, Dispatcher
 from tests.orchestration.records import grid_of, made_up_run, record
 
 

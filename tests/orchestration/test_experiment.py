@@ -6,10 +6,11 @@ import pytest
 from typer.testing import CliRunner
 
 from orchestrator.cli import app
-from orchestrator.experiment import parse_experiment
-from orchestrator.plan import make_plan
-from orchestrator.ray_runtime import JOB_VARIABLE
-from orchestrator.settings import read_settings
+from orchestrator.cluster.ray_runtime import JOB_VARIABLE
+from orchestrator.planning.draft import make_plan
+from orchestrator.planning.experiment import parse_experiment
+from orchestrator.settings.reading import read_settings
+from ssel.config import NO_AUGMENTATION
 from tests.samples import held_out, write_dataset
 
 FILE = """\
@@ -204,3 +205,38 @@ def test_each_augmentation_has_a_switch(override, expected):
         tuple(vars(plan_of("full_grid", override).datasets[0].recipes[0].train.augment).values())[:4]
         == expected
     )
+
+
+def recipes_of(source, *overrides):
+    return [own.settings(3) for own in plan_of(source, "datasets=pacs", *overrides).datasets[0].recipes]
+
+
+def test_an_experiment_that_is_silent_on_training_gets_the_best_recipe_and_says_so():
+    assert recipes_of({"seeds": 2}) == recipes_of("best") != recipes_of({"recipe": "paper"})
+    assert "recipe: best" in plan_of({"datasets": "pacs"}).describe()[1]
+
+
+@pytest.mark.parametrize(
+    "override", ["train.lr=1e-2", "methods=ssel", "search.ssel.heads=[2]", "recipe=paper"]
+)
+def test_any_training_key_leaves_the_others_at_the_papers(override):
+    assert recipes_of({}, override) == recipes_of("full_grid", "ssel.heads=2")
+    assert "recipe" not in plan_of({"datasets": "pacs"}, override).describe()[1]
+
+
+@pytest.mark.parametrize("name", ["fast", "best", "foundation"])
+@pytest.mark.parametrize("change", ["train.epochs=3", "methods=erm", "search.train.lr=[1e-3,1e-4]"])
+def test_a_recipe_is_its_preset_beneath_the_experiments_own_keys(name, change):
+    assert recipes_of({"recipe": name}, change) == recipes_of(name, change) != recipes_of(name)
+
+
+def test_a_recipe_does_not_augment_a_benchmark_that_tests_colour():
+    (recipe,) = plan_of({"datasets": "coloredmnist"}).datasets[0].recipes
+    assert recipe.train.augment == NO_AUGMENTATION
+
+
+@pytest.mark.parametrize(("name", "share"), [("fast", 1 / 15), ("best", 1)])
+def test_a_preset_keeps_to_its_share_of_the_papers_pixels(name, share):
+    (recipe,) = plan_of(name, "datasets=pacs").datasets[0].recipes
+    sizes = [recipe.train.size_in(epoch, recipe.image_size) for epoch in range(recipe.train.epochs)]
+    assert recipe.train.steps_per_epoch is None and sum(size**2 for size in sizes) <= share * 30 * 224**2

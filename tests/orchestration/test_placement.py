@@ -1,8 +1,8 @@
 import pytest
 
-from orchestrator.experiment import GridConfig
-from orchestrator.nodes import NodeKind
-from orchestrator.placement import Placement, gpu_share, place
+from orchestrator.cluster.nodes import NodeKind
+from orchestrator.planning.grid_config import GridConfig
+from orchestrator.training.placement import Placement, gpu_share, place
 from ssel import InputError
 
 GIB = 2**30

@@ -4,9 +4,9 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from orchestrator.claim import claimed
 from orchestrator.cli import app
-from orchestrator.results import selection_note, summary_rows, write_results
+from orchestrator.report.results import selection_note, summary_rows, write_results
+from orchestrator.state.claim import claimed
 from tests.orchestration.records import grid_of, made_up_run, record
 
 

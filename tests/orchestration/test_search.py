@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.candidates import rows_of
-from orchestrator.experiment import parse_experiment
-from orchestrator.search.distributions import parse_distribution
-from orchestrator.search.expressions import Expression
-from orchestrator.settings import read_settings
+from orchestrator.planning.candidates import rows_of
+from orchestrator.planning.experiment import parse_experiment
+from orchestrator.settings.distributions import parse_distribution
+from orchestrator.settings.expressions import Expression
+from orchestrator.settings.reading import read_settings
 from ssel.errors import InputError
 from ssel.registry import METHODS
 from tests.orchestration.test_experiment import plan_of

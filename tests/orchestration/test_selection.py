@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.records import Bracket, PlannedTrial, TrialRecord
-from orchestrator.selection import select
+from orchestrator.state.records import Bracket, PlannedTrial, TrialRecord
+from orchestrator.state.selection import select
 
 EPOCHS = 3
 SCORE = st.integers(0, 8).map(lambda eighths: eighths / 8)

@@ -1,7 +1,7 @@
 """Runs whose held-out accuracies a test dictates."""
 
-from orchestrator.records import Bracket, PlannedTrial, write_record
 from orchestrator.report.study import find_studies, name_runs
+from orchestrator.state.records import Bracket, PlannedTrial, write_record
 from tests.orchestration.records import grid_of, made_up_run, record
 
 

@@ -16,13 +16,13 @@ from sklearn.metrics import confusion_matrix
 from typer.testing import CliRunner
 
 from benchmarks.report import find_browser, open_in_browser
-from orchestrator import driver
 from orchestrator.cli import app
-from orchestrator.records import RunFolder, TrialRecord, write_record
+from orchestrator.commands.run import _report
 from orchestrator.report.figures.confusion import confusion_counts
 from orchestrator.report.mistakes import confident_mistakes
 from orchestrator.report.outputs import Outputs, score_results
 from orchestrator.report.write import is_up_to_date
+from orchestrator.state.records import RunFolder, TrialRecord, write_record
 from tests.end_to_end.commands import CHECKOUT
 from tests.orchestration.records import grid_of, made_up_run, record
 from tests.report.conftest import CLASSES, DOMAINS, ROWS
@@ -189,7 +189,7 @@ def test_bad_input_names_its_cause(tmp_path):
 def test_a_report_that_cannot_be_written_does_not_end_the_run(tmp_path, capsys):
     folder = made_up_run(tmp_path)
     (tmp_path / "table.md").mkdir()
-    driver._report(grid_of(folder))
+    _report(grid_of(folder))
     assert "The report was not written" in capsys.readouterr().out
 
 

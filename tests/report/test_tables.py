@@ -1,9 +1,9 @@
 import pytest
 
-from orchestrator.records import Readout, write_record
 from orchestrator.report.markup import latex_tables, markdown_tables
+from orchestrator.report.results import summary_rows
 from orchestrator.report.verdict import verdict
-from orchestrator.results import summary_rows
+from orchestrator.state.records import Readout, write_record
 from ssel.errors import InputError
 from tests.orchestration.records import grid_of
 from tests.report.made_up import scored_run, studies_of

@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import ssel
-from orchestrator.records import RunFolder, write_record
+from orchestrator.state.records import RunFolder, write_record
 from ssel.classifier import Classifier
 from ssel.images import decode
 from ssel.onnx_file import OnnxModel, as_onnx

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from orchestrator.report.names import printable, shortened, slug
 from orchestrator.report.study import Result, Row, Study
+from orchestrator.wording import printable, shortened, slug
 
 INK, MUTED, FAINT = "#1c2430", "#667085", "#e4e7ec"
 PALETTE = (

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from orchestrator.report.figures.canvas import INK, Chart, chart, panel
-from orchestrator.report.names import shortened
 from orchestrator.report.outputs import Outputs
 from orchestrator.report.study import Row, Study
+from orchestrator.wording import shortened
 
 MOST_CLASSES = 12
 LEAST_LABELLED = 5  # per cent

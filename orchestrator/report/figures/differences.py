@@ -1,9 +1,9 @@
 """Each method's difference from the baseline."""
 
 from orchestrator.report.figures.canvas import INK, MUTED, Chart, chart, list_inches, name_along_y, panel
-from orchestrator.report.names import shortened
 from orchestrator.report.study import Study
 from orchestrator.report.verdict import reading
+from orchestrator.wording import shortened
 
 TONES = {"better": "#0b7a53", "worse": "#b42318"}
 

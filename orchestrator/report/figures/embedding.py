@@ -9,9 +9,9 @@ from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
 from orchestrator.report.figures.canvas import PALETTE, Chart, chart, legend
-from orchestrator.report.names import shortened
 from orchestrator.report.outputs import Outputs
 from orchestrator.report.study import Row, Study
+from orchestrator.wording import shortened
 
 FEWEST_IMAGES, MOST_IMAGES = 10, 300
 PERPLEXITY = 30

@@ -1,0 +1,1 @@
+"""What each `ssel` command does."""

@@ -1,0 +1,1 @@
+"""From settings and datasets to trials with an identity."""

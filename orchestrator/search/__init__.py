@@ -1,1 +1,0 @@
-"""A row's candidates, from the experiment's `search` and `sampling`."""

@@ -1,0 +1,1 @@
+"""Experiment files and overrides, as written."""

@@ -1,0 +1,1 @@
+"""The run folder, and what follows from its records alone."""

@@ -1,0 +1,1 @@
+"""Runs the planned trials on Ray, and writes their records."""
