@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.accuracy import accuracy
 from benchmarks.methods import methods
 from benchmarks.predict import predict
+from benchmarks.presets import presets
 from benchmarks.pruning import pruning
 from benchmarks.report import report
 from benchmarks.runs import frozen, grid, overhead, throughput
@@ -19,6 +20,7 @@ BENCHMARKS: dict[str, Callable[[Path, Path], None]] = {
     "step": lambda data, scratch: step(data),
     "throughput": throughput,
     "grid": grid,
+    "presets": presets,
     "overhead": overhead,
     "frozen": frozen,
     "predict": predict,

@@ -51,11 +51,8 @@ def overrides(settings: Mapping[str, Any]) -> list[str]:
     return [f"{key}={json.dumps(value, default=str)}" for key, value in settings.items()]
 
 
-def ssel(command: str, settings: Mapping[str, Any], *options: object) -> Measured:
-    """The paper's grid, with `settings` changed."""
-    return measure(
-        [sys.executable, "-m", "orchestrator", command, "full_grid", *overrides(settings), *options]
-    )
+def ssel(command: str, settings: Mapping[str, Any], *options: object, preset: str = "full_grid") -> Measured:
+    return measure([sys.executable, "-m", "orchestrator", command, preset, *overrides(settings), *options])
 
 
 def baseline(

@@ -13,6 +13,10 @@ from ssel.hardware import Hardware
 from ssel.metrics import LOWER_IS_BETTER, METRICS
 from ssel.network import Network
 
+FEATURE_SAMPLE = (
+    256  # images per domain; a trial's are in the order of their hashes, so this is a fair sample
+)
+
 
 @dataclass(frozen=True)
 class Evaluation:

@@ -17,7 +17,7 @@ from ssel.batch import TrainingBatches
 from ssel.checkpoint import Checkpoint, Progress
 from ssel.domain import Domain, DomainLike, as_domain, without_labels
 from ssel.errors import InputError, NonFiniteLossError
-from ssel.evaluate import Evaluation, evaluate
+from ssel.evaluate import FEATURE_SAMPLE, Evaluation, evaluate
 from ssel.files import Blob
 from ssel.frozen import FrozenEncoder, feature_width
 from ssel.hardware import Hardware
@@ -38,6 +38,7 @@ class Fit:
     image_size: int
     hardware: Hardware
     trained: Network  # the same, but without a frozen encoder
+    validated: dict[str, Evaluation]  # at the best epoch; empty if that came from a checkpoint
 
     @property
     def history(self) -> list[dict[str, float]]:
@@ -45,6 +46,11 @@ class Fit:
 
     def evaluate(self, data: DomainLike, feature_count: int = 0) -> Evaluation:
         return evaluate(self.network, as_domain(data), self.image_size, self.hardware, feature_count)
+
+    def validation_outputs(self) -> dict[str, Evaluation]:
+        return self.validated or {
+            name: self.evaluate(domain, FEATURE_SAMPLE) for name, domain in self.validation.items()
+        }
 
     def evaluate_readouts(self, data: DomainLike) -> dict[str, Evaluation]:
         """Each with the weights of its own best epoch."""
@@ -131,6 +137,7 @@ def fit(
             saved = stack.enter_context(closing(Checkpoint(path, _identity(recipe, training, target, seed))))
             progress = saved.load(stepper)
 
+        validated: dict[str, Evaluation] = {}
         if on_start:
             on_start()
         last_epoch = min(own for own in (config.epochs, until_epoch, tested_epoch) if own is not None)
@@ -142,7 +149,7 @@ def fit(
             for method in model.methods:
                 method_values |= numbered(method.after_epoch(model.network))
             with run.tested_weights():
-                row |= run.validate() | method_values
+                row |= run.scores(outputs := run.validate()) | method_values
                 if "left_out" in others:
                     row["left_out_score"] = run.score_on(others["left_out"])
                 if not (math.isfinite(row["train_loss"]) and math.isfinite(row["val_loss"])):
@@ -157,6 +164,8 @@ def fit(
                     model.network,
                     total_steps if is_final else model.methods[0].shapes.warm_steps,
                 )
+            if progress.best_epoch == epoch + 1:
+                validated = outputs
             if saved and workers.rank() == 0:
                 saved.save(stepper, progress)
             if on_epoch:
@@ -169,7 +178,7 @@ def fit(
     stepper.train_encoder(True)
     if frozen:
         network = Network(torch.nn.Sequential(frozen, network.encoder), network.predictor)
-    return Fit(network.eval(), progress, held_back, recipe.image_size, hardware, model.network)
+    return Fit(network.eval(), progress, held_back, recipe.image_size, hardware, model.network, validated)
 
 
 def _record(

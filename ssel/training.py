@@ -14,7 +14,7 @@ from ssel import workers
 from ssel.batch import TrainingBatches
 from ssel.checkpoint import Progress
 from ssel.domain import Domain
-from ssel.evaluate import Evaluation, evaluate
+from ssel.evaluate import FEATURE_SAMPLE, Evaluation, evaluate
 from ssel.functional import batch_norms
 from ssel.optimizer import schedule
 from ssel.sampling import Stream, generator
@@ -70,9 +70,8 @@ class Training:
         for method in self.model.methods:
             method.between_steps(self)
 
-    def validate(self) -> dict[str, float]:
+    def scores(self, results: Mapping[str, Evaluation]) -> dict[str, float]:
         """Every domain counts the same, whatever its size."""
-        results = self._evaluations()
         scores = {"val_acc": fmean(r.accuracy for r in results.values()), "val_loss": _mean_loss(results)}
         scores |= {f"val_acc_{name}": result.accuracy for name, result in results.items()}
         if (metric := self.batches.config.select_by) != "accuracy":
@@ -84,9 +83,12 @@ class Training:
             scores[readout_column(name)] = fmean(result.voted(vote).accuracy for result in results.values())
         return scores
 
-    def _evaluations(self) -> dict[str, Evaluation]:
+    def validate(self) -> dict[str, Evaluation]:
         size, hardware = self.batches.image_size, self.stepper.hardware
-        return {name: evaluate(self.network, own, size, hardware) for name, own in self.validation.items()}
+        return {
+            name: evaluate(self.network, own, size, hardware, FEATURE_SAMPLE)
+            for name, own in self.validation.items()
+        }
 
     @contextmanager
     def tested_weights(self) -> Iterator[None]:
@@ -125,7 +127,7 @@ class Training:
 
     def validation_loss(self) -> float:
         workers.average_in_place(self.network.buffers())
-        loss = _mean_loss(self._evaluations())
+        loss = _mean_loss(self.validate())
         self.stepper.enter_training()
         return loss
 

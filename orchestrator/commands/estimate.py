@@ -16,9 +16,9 @@ from orchestrator.planning.plan import Plan, Workload, workload
 from orchestrator.settings.reading import Overrides, Source, read_settings
 from orchestrator.state.asha import planned_epochs
 from orchestrator.storage import children
-from orchestrator.training.leg import FEATURE_SAMPLE
 from orchestrator.training.placement import Placement, place_plan, worker_bytes
 from ssel.domain import VALIDATION_SHARE
+from ssel.evaluate import FEATURE_SAMPLE
 from ssel.timing import Timing
 
 BUDGET_S = 6.0  # of timed steps for each workload
@@ -78,7 +78,7 @@ def training_seconds(plan: Plan, slots: int, timings: dict[Workload, Timing]) ->
             steps = part.epoch_steps(candidate.recipe, fold)
             evaluation_s = timing.evaluation_s / plan.experiment.grid.workers
             epoch_s.append(steps * timing.step_s + validated * evaluation_s + timing.epoch_s)
-            end_s.append((validated + part.size(fold.targets)) * evaluation_s)
+            end_s.append(part.size(fold.targets) * evaluation_s)
             leg_s.append(timing.leg_s)
         if inner := plan.inner_trainings(part):
             # Each trains on one source fewer, and scores all of that one after every epoch.

@@ -1,22 +1,18 @@
-methods:
-- ssel+fourier+randconv+ema
+# The recipe of `fast`, for half as long as the paper trains: ssel run best datasets=...
+methods: [ssel+mixstyle+fourier+randconv+ema+lpft]
+encoder: resnet18
+pretrained: true
 train:
-  augment:
-    color: 0.5
-    crop: 0.4
-    grey: 0.3
-    rotate: 0.0
-    tone: 0.5
-  batch_size: 32
-  encoder_lr: 0.0001
-  epochs: 20
-  freeze_batch_norm: false
-  image_size: 224
-  label_smoothing: 0.1
-  lr: 0.003
+  epochs: 15
   min_epoch_steps: 25
+  batch_size: 32
   optimizer: adamw
-  schedule: cosine
-  start_size: 128
-  warmup: 0.05
+  lr: 3e-3
+  encoder_lr: 5e-5
   weight_decay: 0.05
+  schedule: cosine
+  warmup: 0.05
+  freeze_batch_norm: true
+  image_size: 224
+  augment: {crop: 0.7, flip: true, color: 0.5, grey: 0.3, tone: 0.5}
+lpft: {probing: 0.03}

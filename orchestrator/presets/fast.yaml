@@ -1,22 +1,17 @@
-methods:
-- ssel+fourier+randconv+lpft
+# A fifteenth of the paper's training. It names no dataset: ssel run fast datasets=...
+methods: [ssel+mixstyle+fourier+randconv+ema+lpft]
+encoder: resnet18
+pretrained: true
 train:
-  augment:
-    color: 0.5
-    crop: 0.4
-    grey: 0.3
-    rotate: 15.0
-    tone: 0.5
-  batch_size: 16
-  encoder_lr: 0.00025
-  epochs: 4
-  freeze_batch_norm: false
-  image_size: 224
-  label_smoothing: 0.1
-  lr: 0.003
+  epochs: 2
   min_epoch_steps: 50
+  batch_size: 12
   optimizer: adamw
-  schedule: cosine
-  start_size: 64
-  warmup: 0.1
+  lr: 3e-3
+  encoder_lr: 1e-4
   weight_decay: 0.05
+  schedule: cosine
+  warmup: 0.1
+  freeze_batch_norm: true
+  image_size: 224
+  augment: {crop: 0.7, flip: true, color: 0.5, grey: 0.3, tone: 0.5}

@@ -24,6 +24,7 @@ from orchestrator.versions import package_versions
 from ssel import workers
 from ssel.checkpoint import DamagedCheckpointError, Progress
 from ssel.domain import Domain
+from ssel.evaluate import FEATURE_SAMPLE
 from ssel.files import UNFINISHED, write_whole
 from ssel.hardware import Hardware
 from ssel.loop import Fit, fit
@@ -32,7 +33,6 @@ from ssel.store import Store
 from ssel.training import readout_column
 
 TENSOR_FORMAT = 1
-FEATURE_SAMPLE = 256  # images per domain; they are in the order of their hashes, so this is a fair sample
 
 
 class WorkerLostError(RuntimeError):
@@ -160,7 +160,8 @@ def _finish(spec: TrialSpec, result: Fit, record: TrialRecord, folder: TrialFold
         record.oracle_score = result.evaluate(next(iter(peeked.values()))).score(spec.recipe.train.select_by)
     domains = {f"val/{name}": domain for name, domain in result.validation.items()}
     domains |= {f"test/{name}": domain for name, domain in held_out.items()}
-    evaluations = {name: result.evaluate(domain, FEATURE_SAMPLE) for name, domain in domains.items()}
+    evaluations = {f"val/{name}": own for name, own in result.validation_outputs().items()}
+    evaluations |= {f"test/{name}": result.evaluate(own, FEATURE_SAMPLE) for name, own in held_out.items()}
 
     if workers.rank() == 0:
         outputs = {

@@ -165,3 +165,12 @@ def test_a_start_size_that_is_not_smaller_changes_nothing():
     plain, larger = (tiny_recipe(epochs=2, start_size=size) for size in (None, 64))
     histories = [ssel.fit(tensor_sources(), own, hardware=CPU).history for own in (plain, larger)]
     assert plain.settings(2) == larger.settings(2) and histories[0] == histories[1]
+
+
+@pytest.mark.parametrize("method", ["ssel", "ssel+ema", "swad"])
+def test_the_kept_validation_outputs_are_those_of_the_tested_weights(method, tmp_path):
+    recipe, state = tiny_recipe(method, epochs=6), tmp_path / "state"
+    trained, reopened = (ssel.fit(tensor_sources(), recipe, checkpoint=state) for _ in range(2))
+    assert trained.validated and not reopened.validated
+    for name, computed in reopened.validation_outputs().items():
+        torch.testing.assert_close(vars(trained.validation_outputs()[name]), vars(computed), atol=0, rtol=0)
