@@ -25,7 +25,7 @@ app.add_typer(report_cli.commands)
 app.add_typer(shipping_cli.commands)
 app.add_typer(data, name="data")
 
-Experiment = Annotated[str, typer.Argument(help="A YAML file, or a preset such as demo or full_grid.")]
+Experiment = Annotated[str, typer.Argument(help="A YAML file, or a preset such as demo, fast or full_grid.")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]", help="As in train.epochs=2.")
 ]

@@ -27,7 +27,7 @@ from ssel.method import Method
 from ssel.recipe import Recipe
 from ssel.registry import METHODS, parse_methods
 
-DEFAULT_RECIPE: Final = "best"
+DEFAULT_RECIPE: Final = "fast"
 LISTS_OF_NAMES = ("sources", "targets", "methods", "sampling.constraints")
 
 

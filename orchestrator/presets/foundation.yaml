@@ -1,22 +1,19 @@
+# DINOv2-S, tuned lightly. It names no dataset: ssel run foundation datasets=...
+methods: [ssel+lpft]
 encoder: vit_small_patch14_dinov2
-methods:
-- ssel+lpft
+pretrained: true
 train:
-  augment:
-    color: 0.3
-    crop: 0.7
-    grey: 0.1
-    rotate: 0.0
-    tone: 0.5
-  batch_size: 16
-  clip_norm: 1.0
-  encoder_lr: 1.5e-05
-  epochs: 2
-  image_size: 224
-  label_smoothing: 0.1
-  lr: 0.001
-  min_epoch_steps: 30
+  epochs: 1
+  steps_per_epoch: 120
+  batch_size: 8
   optimizer: adamw
-  schedule: cosine
-  warmup: 0.15
+  lr: 1e-3
+  encoder_lr: 1e-5
   weight_decay: 0.05
+  schedule: cosine
+  warmup: 0.3
+  clip_norm: 1
+  image_size: 154
+  augment: {crop: 0.7, flip: true, color: 0.5, grey: 0.3, tone: 0.5}
+ssel: {heads: 2, head_block: none}
+lpft: {probing: 0.2}

@@ -5,12 +5,16 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
+from orchestrator.cli import app
 from orchestrator.planning.candidates import rows_of
 from orchestrator.planning.experiment import parse_experiment
 from orchestrator.settings.reading import read_settings
 from tests.end_to_end.commands import CHECKOUT, read_csv, ssel
 from tests.samples import write_dataset
+
+PAGES = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")]
 
 
 def examples(page, language):
@@ -40,6 +44,27 @@ def test_the_search_example_gives_every_row_the_same_rates(tmp_path):
     assert len(rates[0]) == 12 and rates == [rates[0]] * 3
 
 
+def test_every_run_of_a_preset_that_the_docs_show_has_a_plan(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_dataset(tmp_path / "path/to/folders", per_class=2)
+    shown = re.findall(r"ssel (run [a-z_\d]+ [^`\n]*)", "".join(page.read_text() for page in PAGES))
+    assert len(shown) > 5
+    for command in shown:
+        result = CliRunner().invoke(app, [*shlex.split(command, True), "--dry-run"])
+        assert result.exit_code == 0 and re.search(r"\d trials?$", result.output), (command, result.output)
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+            anchors = [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings]
+            assert anchor in anchors, (page.name, name, anchor)
+
+
 @pytest.mark.long
 def test_the_readmes_commands_lead_from_a_folder_to_predictions(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -48,12 +73,11 @@ def test_the_readmes_commands_lead_from_a_folder_to_predictions(tmp_path, monkey
     small = [
         "encoder=small_cnn",
         "train.image_size=16",
-        "train.batch_size=6",
-        "train.epochs=8",
-        "ssel.heads=2",
+        "train.encoder_lr=3e-3",
+        "train.freeze_batch_norm=false",
     ]
     lines = [line for block in examples("../README.md", "sh") for line in block.splitlines()]
-    for _, command, *arguments in (shlex.split(line) for line in lines if line.startswith("ssel ")):
+    for _, command, *arguments in (shlex.split(line, True) for line in lines if line.startswith("ssel ")):
         shown = ssel(command, *arguments, *small * (command == "run")).stdout
     assert (tmp_path / "runs/mine/report.html").exists() and (tmp_path / "runs/mine/table.tex").exists()
     assert read_csv(io.StringIO(shown))["class"].tolist() == ["flat", "tall", "tiled"]

@@ -211,9 +211,9 @@ def recipes_of(source, *overrides):
     return [own.settings(3) for own in plan_of(source, "datasets=pacs", *overrides).datasets[0].recipes]
 
 
-def test_an_experiment_that_is_silent_on_training_gets_the_best_recipe_and_says_so():
-    assert recipes_of({"seeds": 2}) == recipes_of("best") != recipes_of({"recipe": "paper"})
-    assert "recipe: best" in plan_of({"datasets": "pacs"}).describe()[1]
+def test_an_experiment_that_is_silent_on_training_gets_the_fast_recipe_and_says_so():
+    assert recipes_of({"seeds": 2}) == recipes_of("fast") != recipes_of({"recipe": "paper"})
+    assert "recipe: fast" in plan_of({"datasets": "pacs"}).describe()[1]
 
 
 @pytest.mark.parametrize(
