@@ -13,9 +13,9 @@ from ssel.batch import Batch
 from ssel.config import TrainConfig
 from ssel.hardware import Hardware
 from ssel.method import LookAhead
+from ssel.model import Model
 from ssel.network import probe
 from ssel.objective import Objective, differentiate, gradients, objective
-from ssel.recipe import Model
 
 
 def step_gradients(

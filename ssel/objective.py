@@ -14,8 +14,8 @@ from ssel.config import TrainConfig
 from ssel.encoders import Encoded
 from ssel.functional import batch_norms, label_shares
 from ssel.hardware import Hardware
+from ssel.model import Model
 from ssel.network import Pass, task_losses
-from ssel.recipe import Model
 
 
 @dataclass(frozen=True)

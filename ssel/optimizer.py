@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ssel.config import TrainConfig
 from ssel.hardware import Hardware
-from ssel.recipe import Model
+from ssel.model import Model
 
 MOMENTUM = 0.9
 

@@ -1,17 +1,15 @@
 """Everything that says how a network is trained, apart from the data and the seed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
 from ssel.config import NO_AUGMENTATION, TrainConfig, settings_in_effect
 from ssel.encoder_names import SMALL_CNN, resolve_encoder
 from ssel.encoders import (
-    Encoded,
     Encoder,
     EncoderChoice,
     HashablePath,
@@ -26,31 +24,10 @@ from ssel.frozen import Neck
 from ssel.hardware import Hardware
 from ssel.images import kept_side
 from ssel.method import OWNED_HOOKS, LookAhead, Method, Need
+from ssel.model import Model
 from ssel.network import LinearPredictor, Network, Shapes
 from ssel.plugins import Plugin, load_plugin
 from ssel.registry import METHODS, Found, parse_methods
-
-
-class Model(nn.Module):
-    """The network and its methods in one tree, so that one `state_dict` holds all state."""
-
-    def __init__(self, network: Network, methods: list[Method]) -> None:
-        super().__init__()
-        self.network, self.methods = network, methods
-        self.method_state = nn.ModuleDict({method.name: method for method in methods})
-        self.encode: Callable[[nn.Module, Tensor], Encoded] = _encode  # in a step; it may be compiled
-        self.is_replayable = False
-
-    def forward(self, work: Callable[[], Any]) -> Any:
-        """Lets `functional_call` run anything with other weights."""
-        return work()
-
-    def owner(self, hook: str) -> Method | None:
-        return next((method for method in self.methods if method.uses(hook, method.config)), None)
-
-
-def _encode(encoder: nn.Module, images: Tensor) -> Encoded:
-    return encoder(images)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -256,5 +233,5 @@ class Recipe:
         if hardware.compiles and not (
             has_visitors or feature_width or model.owner("episode") or model.owner("gradients")
         ):
-            model.encode = torch.compile(_encode, dynamic=False)
+            model.encode = torch.compile(model.encode, dynamic=False)
         return model

@@ -12,9 +12,9 @@ from ssel.config import TrainConfig
 from ssel.functional import batch_norms
 from ssel.hardware import Hardware
 from ssel.look_ahead import step_gradients
+from ssel.model import Model
 from ssel.objective import Objective
 from ssel.optimizer import Optimizer
-from ssel.recipe import Model
 from ssel.replay import Replay
 from ssel.winograd import use_winograd
 

@@ -20,8 +20,9 @@ from ssel.functional import batch_norms
 from ssel.hardware import Hardware
 from ssel.loop import Fit, fit
 from ssel.method import Method
+from ssel.model import Model
 from ssel.objective import objective
-from ssel.recipe import Model, Recipe
+from ssel.recipe import Recipe
 from ssel.registry import METHODS
 from ssel.step import Stepper
 

@@ -100,7 +100,7 @@ class Blocks(nn.Module):
         super().__init__()
         joined = config.heads * width
         # As a matrix product over positions, a 1x1 convolution is up to three times as fast on small maps.
-        self.is_pointwise = config.head_block == "conv1x1"  # with none, one head is ERM
+        self.is_pointwise = config.head_block == "conv1x1"
         self.convolution = (
             nn.Linear(width, joined, bias=False)
             if self.is_pointwise

@@ -6,8 +6,8 @@ from torch import nn
 
 from ssel.batch import Batch
 from ssel.encoders import Encoded
+from ssel.model import Model
 from ssel.network import LinearPredictor, Network, Pass, Prediction, Shapes
-from ssel.recipe import Model
 from ssel.registry import METHODS
 from tests.samples import CPU
 
