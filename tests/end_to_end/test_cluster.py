@@ -120,8 +120,9 @@ def test_a_folder_that_only_the_driver_sees_is_refused_and_a_bare_head_can_decod
     data = write_dataset(tmp_path / "data")
     isolated = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', private]
     # Nodes on one machine all see the images, so the workers' answer is put in.
-    unseen = """from orchestrator import cli, cluster
-cluster._problems = lambda paths: ["unseen" * (path.suffix == ".png") for path in paths]
+    unseen = """from orchestrator import cli
+from orchestrator.training import shared_folders
+shared_folders._problems = lambda paths: ["unseen" * (path.suffix == ".png") for path in paths]
 cli.app()"""
 
     with ray_head({"CPU": 1}, most=1) as head:
