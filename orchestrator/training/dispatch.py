@@ -57,7 +57,7 @@ class Dispatcher:
             del self.open[state]
         if error is not None:
             self.fault.add(next(trial for trial in state.trainings if trial.id == trial_id), error)
-            if any(self._unfinished()) and self.fault.is_shown(self._unfinished()):
+            if self.fault.is_shown(self._unfinished()) and self._can_give_up():
                 self.stopped_because = f"Every trial fails the same way: {error}"
 
     def leg_died(self, trial_id: str, how: str, traceback: str, lost_nodes: int = 0) -> None:
@@ -74,6 +74,11 @@ class Dispatcher:
 
     def _epochs(self, trial_id: str) -> int:
         return len(self.grid.folder.trial(trial_id).read().val_curve)
+
+    def _can_give_up(self) -> bool:
+        """A finished trial is selected only once its rivals have ended, even if all that they do is fail."""
+        is_waiting = any(trial.record.is_finished for state in self.open for trial in state.trials)
+        return any(self._unfinished()) and not is_waiting
 
     def _unfinished(self) -> Iterator[TrialState]:
         return (

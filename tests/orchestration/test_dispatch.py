@@ -109,3 +109,15 @@ def test_a_fault_common_to_all_trials_stops_the_grid_early(tmp_path):
 def test_a_fault_that_spares_one_domain_or_candidate_does_not(tmp_path, fails):
     dispatcher = run_failing(made_up_run(tmp_path, "abcd", range(2), candidates=4), fails)
     assert not dispatcher.stopped_because and dispatcher.grid.is_closed
+
+
+@pytest.mark.parametrize("commands", [1, 2])
+def test_candidates_that_fail_last_or_again_on_resuming_cost_no_bracket_its_result(tmp_path, commands):
+    folder = made_up_run(tmp_path, "ab", range(3), candidates=2)
+    for bracket in folder.read().brackets:
+        record(folder, good := bracket.trials[0].id, [0.5] * 4, **{bracket.target: 0.5})
+        folder.trial(good).model.touch()
+    for _ in range(commands):
+        dispatcher = run_failing(folder, lambda target, seed, heads: heads == 1)
+    assert not dispatcher.stopped_because
+    assert sum(trial.verdict.selected for trial in grid_of(folder).trials()) == 6
