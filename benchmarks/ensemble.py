@@ -12,6 +12,7 @@ from orchestrator.report.intervals import BySeed, estimate
 from orchestrator.report.outputs import read_outputs
 from orchestrator.report.study import Row, find_studies, name_runs
 from orchestrator.state.grid import Grid
+from ssel.metrics import accuracy
 
 
 def paired_accuracies(row: Row) -> dict[str, BySeed]:
@@ -19,14 +20,16 @@ def paired_accuracies(row: Row) -> dict[str, BySeed]:
     outputs = {(own.column, own.seed): read_outputs(own) for own in row.selected}
     seeds = sorted(row.by_seed)
 
-    def accuracy(column: str, pair: tuple[int, int]) -> float:
+    def joint_accuracy(column: str, pair: tuple[int, int]) -> float:
         first, second = (outputs[column, seed] for seed in pair)
         if not (first and second):
             raise SystemExit(f"{row} has no readable logits for {column} with the seeds {pair}.")
-        return float(((first.logits + second.logits).argmax(axis=1) == first.labels).mean())
+        return accuracy(first.logits + second.logits, first.labels)
 
     pairs = [*zip(seeds[::2], seeds[1::2], strict=False)]
-    cells: dict[str, BySeed] = {own: {pair[0]: accuracy(own, pair) for pair in pairs} for own in row.columns}
+    cells: dict[str, BySeed] = {
+        own: {pair[0]: joint_accuracy(own, pair) for pair in pairs} for own in row.columns
+    }
     return cells | {"mean": {seed: fmean(own[seed] for own in cells.values()) for seed, _ in pairs}}
 
 

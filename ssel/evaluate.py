@@ -13,9 +13,8 @@ from ssel.hardware import Hardware
 from ssel.metrics import LOWER_IS_BETTER, METRICS
 from ssel.network import Network
 
-FEATURE_SAMPLE = (
-    256  # images per domain; a trial's are in the order of their hashes, so this is a fair sample
-)
+# Images per domain. A trial's are in the order of their hashes, so this is a fair sample.
+FEATURE_SAMPLE = 256
 
 
 @dataclass(frozen=True)
