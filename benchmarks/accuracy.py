@@ -1,12 +1,12 @@
 """Does the tuned path train as well as the fp32 baseline? The same recipe, over several seeds."""
 
 from pathlib import Path
-from statistics import fmean, stdev
 
 import pandas as pd
 
 from benchmarks.data import domains_of, subset
 from benchmarks.measure import baseline, print_table, ssel
+from orchestrator.report.intervals import estimate
 
 SEEDS = 6
 RECIPE = {"epochs": 5, "image_size": 64, "steps_per_epoch": 7}
@@ -25,11 +25,7 @@ def accuracy(data: Path, scratch: Path) -> None:
     }
     columns = {"source validation %": "val_acc", f"{target} %": "test_acc"}
     rows = [
-        {"command": name} | {title: _spread(side[c].tolist()) for title, c in columns.items()}
+        {"command": name} | {title: str(estimate(dict(enumerate(side[c])))) for title, c in columns.items()}
         for name, side in sides.items()
     ]
     print_table(f"Accuracy over {SEEDS} seeds", rows)
-
-
-def _spread(values: list[float]) -> str:
-    return f"{100 * fmean(values):.1f} ± {100 * stdev(values) / len(values) ** 0.5:.1f}"

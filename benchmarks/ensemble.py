@@ -33,12 +33,6 @@ def paired_accuracies(row: Row) -> dict[str, BySeed]:
     return cells | {"mean": {seed: fmean(own[seed] for own in cells.values()) for seed, _ in pairs}}
 
 
-def _cell(by_pair: BySeed) -> str:
-    if not (own := estimate(by_pair)):
-        return "needs 2 seeds"
-    return f"{100 * own.mean:.1f}" + ("" if own.stderr is None else f" ± {100 * own.stderr:.1f}")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", help="the --out of a run that holds out domains")
@@ -47,7 +41,8 @@ if __name__ == "__main__":
         if not study.holds_out:
             parser.error("each seed of this run validates on other images")
         rows = [
-            {"two of": str(row)} | {name: _cell(own) for name, own in paired_accuracies(row).items()}
+            {"two of": str(row)}
+            | {name: str(estimate(own) or "needs 2 seeds") for name, own in paired_accuracies(row).items()}
             for row in study.trained
         ]
         print_table(study.name, rows)

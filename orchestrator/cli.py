@@ -86,7 +86,7 @@ def status(folder: Folder) -> None:
         if grid.is_closed:
             state = "Done"
         elif is_live:
-            state = f"Running, {grid.share_done:.0%} done, {grid.time_left()}"
+            state = f"Running, {grid.live_share_done:.0%} done, {grid.time_left()}"
         else:
             state = f"Stopped at {grid.share_done:.0%}; the same command resumes"
         for line in [f"{grid.run.name}: {state}.", grid.counts(), *table_lines(grid)]:

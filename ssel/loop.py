@@ -75,6 +75,7 @@ def fit(
     left_out: DomainLike | None = None,
     tested_epoch: int | None = None,
     on_start: Callable[[], None] | None = None,
+    on_step: Callable[[float], None] | None = None,
     on_epoch: Callable[[Progress], None] | None = None,
 ) -> Fit:
     """Train on 80% of each source domain and keep the epoch that does best on the other 20%.
@@ -144,12 +145,14 @@ def fit(
         for epoch in range(len(progress.history), last_epoch):
             _seed_torch(hardware, seed, epoch, workers.rank())
             steps = range(epoch * epoch_steps, (epoch + 1) * epoch_steps)
-            row: dict[str, float] = {"epoch": epoch + 1, "step": steps.stop} | run.train(steps, progress)
+            row: dict[str, float] = {"epoch": epoch + 1, "step": steps.stop} | run.train(
+                steps, progress, on_step
+            )
             method_values: dict[str, float] = {}
             for method in model.methods:
                 method_values |= numbered(method.after_epoch(model.network))
             with run.tested_weights():
-                row |= run.scores(outputs := run.validate()) | method_values
+                row |= run.scores(outputs := run.validate(FEATURE_SAMPLE)) | method_values
                 if "left_out" in others:
                     row["left_out_score"] = run.score_on(others["left_out"])
                 if not (math.isfinite(row["train_loss"]) and math.isfinite(row["val_loss"])):

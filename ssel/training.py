@@ -1,7 +1,7 @@
 """A training under way: its steps, its validation, and what methods may ask of it."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from statistics import fmean
 
@@ -14,7 +14,7 @@ from ssel import workers
 from ssel.batch import TrainingBatches
 from ssel.checkpoint import Progress
 from ssel.domain import Domain
-from ssel.evaluate import FEATURE_SAMPLE, Evaluation, evaluate
+from ssel.evaluate import Evaluation, evaluate
 from ssel.functional import batch_norms
 from ssel.optimizer import schedule
 from ssel.sampling import Stream, generator
@@ -34,7 +34,9 @@ class Training:
         self.model, self.network = stepper.model, stepper.model.network
         self.total_steps, self.steps_done, self.pool = total_steps, 0, batches.pool
 
-    def train(self, steps: range, progress: Progress) -> dict[str, float]:
+    def train(
+        self, steps: range, progress: Progress, on_step: Callable[[float], None] | None
+    ) -> dict[str, float]:
         """The mean of each loss."""
         started, total = time.perf_counter(), self.total_steps
         self.stepper.enter_training()
@@ -50,6 +52,8 @@ class Training:
             if stepped.traced and (step + 1) * TRACE_POINTS // total > step * TRACE_POINTS // total:
                 traced.append((step + 1, stepped.traced))
             self._between_steps(step + 1)
+            if on_step:
+                on_step((step + 1 - steps.start) / len(steps))
         # For most recipes, this is the epoch's first wait for the device.
         means = {
             name: workers.mean(torch.stack([own[name] for own in losses]).mean()).item() for name in losses[0]
@@ -83,10 +87,10 @@ class Training:
             scores[readout_column(name)] = fmean(result.voted(vote).accuracy for result in results.values())
         return scores
 
-    def validate(self) -> dict[str, Evaluation]:
+    def validate(self, feature_count: int = 0) -> dict[str, Evaluation]:
         size, hardware = self.batches.image_size, self.stepper.hardware
         return {
-            name: evaluate(self.network, own, size, hardware, FEATURE_SAMPLE)
+            name: evaluate(self.network, own, size, hardware, feature_count)
             for name, own in self.validation.items()
         }
 

@@ -17,6 +17,9 @@ class Estimate:
     stderr: float | None  # None with one seed
     n: int
 
+    def __str__(self) -> str:
+        return f"{100 * self.mean:.1f}" + ("" if self.stderr is None else f" ± {100 * self.stderr:.1f}")
+
 
 def estimate(by_seed: BySeed) -> Estimate | None:
     if not (values := list(by_seed.values())):

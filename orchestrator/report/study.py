@@ -7,25 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
+from orchestrator.grouping import grouped
 from orchestrator.report.intervals import BySeed, Difference, Estimate, corrected, estimate, paired
 from orchestrator.report.results import result_rows
 from orchestrator.state.grid import Grid, TrialState
 from orchestrator.state.records import TrialFolder
 from ssel.errors import InputError, unknown
 
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
-
 VALIDATION = "source validation"  # the one column of a run that holds out nothing
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
 
 
 def method_names(label: str) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.console import aligned
 from orchestrator.data.summary import dataset_notes
+from orchestrator.report.intervals import Estimate
 from orchestrator.report.results import ADAPTATION_NOTE, selection_note, summary_rows
 from orchestrator.state.grid import Grid
 from orchestrator.wording import some
@@ -42,7 +43,7 @@ def table_lines(grid: Grid) -> list[str]:
 def _cell(row: dict[str, Any], seeds: int) -> str:
     if not row["n"]:
         return "missing"
-    text = f"{100 * row['mean']:.1f}" + ("" if row["stderr"] is None else f" ± {100 * row['stderr']:.1f}")
+    text = str(Estimate(row["mean"], row["stderr"], row["n"]))
     return text if row["n"] == seeds else f"{text} (n = {row['n']} of {seeds})"
 
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from orchestrator.data import shards
-from orchestrator.report.study import grouped
+from orchestrator.grouping import grouped
 from orchestrator.state.grid import Grid
 from orchestrator.storage import Location, children, each, location
 from ssel.files import write_whole

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from orchestrator.report.intervals import LEVEL, Difference, Estimate
+from orchestrator.report.intervals import LEVEL, Difference
 from orchestrator.report.study import Row, Study
 from orchestrator.wording import counted, some
 
@@ -61,13 +61,9 @@ def _single(study: Study) -> Verdict:
                 if lacks_rival
                 else "No seed pairs a row with the baseline"
             )
-            headline = f"{row} reaches {_with_error(row.mean)} on held-out domains."
+            headline = f"{row} reaches {row.mean}% on held-out domains."
             return Verdict("unknown", headline, f"From {counted(row.mean.n, 'seed')}. {why}.")
     return Verdict("unknown", "There is no result to compare yet.", "No seed has every held-out domain.")
-
-
-def _with_error(mean: Estimate) -> str:
-    return percent(mean.mean) + ("" if mean.stderr is None else f" ± {percent(mean.stderr)}") + "%"
 
 
 def _comparison(study: Study) -> Verdict:

@@ -2,12 +2,13 @@
 
 import re
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, get_args
 
+from orchestrator.grouping import grouped
 from orchestrator.state.asha import Status, Verdict
 from orchestrator.state.records import Bracket, PlannedTrial, RunFolder, RunRecord, TrialRecord
 from orchestrator.state.selection import select
@@ -72,6 +73,8 @@ class BracketState:
         self.is_closed = all(trial.verdict.status != "pending" for trial in self.trainings)
         self.images_done = bracket.epoch_images * sum(len(own.record.val_curve) for own in self.trainings)
         self.images_left = 0 if self.is_closed else bracket.epoch_images * decision.epochs_left
+        under_way = bracket.epoch_images * sum(own.record.epoch_share for own in self.trainings)
+        self.images_under_way = min(under_way, self.images_left)
 
 
 class Grid:
@@ -91,6 +94,11 @@ class Grid:
         return sum(bracket.images_left for bracket in self.brackets)
 
     @property
+    def images_under_way(self) -> float:
+        """Of `images_left`. They are trained again if the command stops."""
+        return sum(bracket.images_under_way for bracket in self.brackets)
+
+    @property
     def is_closed(self) -> bool:
         return all(bracket.is_closed for bracket in self.brackets)
 
@@ -99,21 +107,23 @@ class Grid:
         left = self.images_left
         return 1 - left / (self.images_done + left) if left else 1.0
 
+    @property
+    def live_share_done(self) -> float:
+        return self.share_done + self.images_under_way / (self.images_done + self.images_left or 1)
+
     def counts(self) -> str:
         counts = Counter(trial.verdict.status for trial in self.trials())
         return ", ".join(f"{counts[status]} {status}" for status in get_args(Status) if counts[status])
 
     def failures(self) -> list[list[TrialState]]:
         """The failed trials, by cause."""
-        by_cause = defaultdict(list)
-        for trial in self.trials():
-            if trial.verdict.status == "failed":
-                by_cause[cause(trial.error or "")].append(trial)
-        return list(by_cause.values())
+        failed = (trial for trial in self.trials() if trial.verdict.status == "failed")
+        return list(grouped(failed, lambda trial: cause(trial.error or "")).values())
 
     def time_left(self) -> str:
         """From the pace of the running command, so it follows a cluster that grows or shrinks."""
-        done = self.images_done - self.run.images_at_start
+        under_way = self.images_under_way
+        done, left = self.images_done + under_way - self.run.images_at_start, self.images_left - under_way
         if done <= 0:
             return "time left not known yet"
-        return f"{timedelta(seconds=round(self.images_left * (time.time() - self.run.started) / done))} left"
+        return f"{timedelta(seconds=round(left * (time.time() - self.run.started) / done))} left"

@@ -103,6 +103,7 @@ class TrialRecord(Stored):
     runtime: dict[str, Any] = {}  # device, precision, threads, workers, versions
     val_curve: list[float] = []  # each epoch's val_acc
     other_curve: list[float] = []  # what selection reads, if that is not val_acc
+    epoch_share: float = 0  # of the epoch under way, which no checkpoint holds yet
     oracle_score: float | None = None
     seconds: float = 0
     train_seconds: list[float] = []  # of each epoch's steps alone

@@ -9,10 +9,11 @@ from orchestrator.tracking.wandb_runs import ENDINGS, result_key, run_id, wandb,
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
+from orchestrator.grouping import grouped
 from orchestrator.report.candidates import head_count
 from orchestrator.report.markup import markdown_tables
 from orchestrator.report.results import selection_note
-from orchestrator.report.study import find_studies, grouped, name_runs
+from orchestrator.report.study import find_studies, name_runs
 from orchestrator.state.grid import Grid
 from orchestrator.state.records import Bracket, write_text
 from orchestrator.tracking.mirror import UploadError, require_login

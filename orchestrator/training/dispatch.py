@@ -16,7 +16,7 @@ class Dispatcher:
         self.changed: set[BracketState] = set()  # since someone last emptied this
         self.deaths, self.outside_faults, self.fault = Restarts(), Restarts(), CommonFault()
         self.stopped_because: str | None = None
-        each(self._forget_failures, grid.brackets, grid.folder.path)
+        each(self._forget_attempts, grid.brackets, grid.folder.path)
         are_closed = each(self._tidy_if_done, grid.brackets, grid.folder.path)
         still_open = [
             state for state, is_closed in zip(grid.brackets, are_closed, strict=True) if not is_closed
@@ -50,7 +50,7 @@ class Dispatcher:
         state, folder = self.running.pop(trial_id), self.grid.folder.trial(trial_id)
         if error is not None:
             write_text(folder.traceback, traceback)
-            folder.write(folder.read().model_copy(update={"error": error}))
+            folder.write(folder.read().model_copy(update={"error": error, "epoch_share": 0}))
         self._refresh(state)
         self.changed.add(state)
         if self._tidy_if_done(state):
@@ -95,10 +95,12 @@ class Dispatcher:
             self.changed.add(state)
             self.fault.clear()
 
-    def _forget_failures(self, state: BracketState) -> None:
-        for trial in [trial for trial in state.trainings if trial.record.error is not None]:
+    def _forget_attempts(self, state: BracketState) -> None:
+        for trial in [
+            own for own in state.trainings if own.record.error is not None or own.record.epoch_share
+        ]:
             folder = self.grid.folder.trial(trial.id)
-            folder.write(trial.record.model_copy(update={"error": None}))
+            folder.write(trial.record.model_copy(update={"error": None, "epoch_share": 0}))
             folder.traceback.unlink(missing_ok=True)
             state.refresh()
 

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ from ssel.store import Store
 from ssel.training import readout_column
 
 TENSOR_FORMAT = 1
+EPOCH_SHARE_EVERY_S = 15
 
 
 class WorkerLostError(RuntimeError):
@@ -67,7 +69,18 @@ def run_leg(leg: Leg) -> None:
     # The other rules prune nothing, and their one leg ends at the epoch that they test.
     tested_epoch = None if spec.selection == "source" else leg.until_epoch
 
+    written = time.monotonic()
+
+    def write_share(share: float) -> None:
+        nonlocal written
+        if is_writer and time.monotonic() >= written + EPOCH_SHARE_EVERY_S:
+            with suppress(OSError):  # an outage is not worth the epoch
+                leg.claim.check()
+                folder.write(record.model_copy(update={"epoch_share": share}))
+            written = time.monotonic()
+
     def write(progress: Progress) -> None:
+        nonlocal written
         if is_writer:
             leg.claim.check()
             write_rows(folder.history, progress.history)
@@ -77,7 +90,8 @@ def run_leg(leg: Leg) -> None:
             if (column := "left_out_score" if spec.left_out else spec.recipe.train.score_column) != "val_acc":
                 record.other_curve = [row[column] for row in progress.history]
             record.images, record.train_seconds = progress.images, progress.train_seconds
-            record.seconds = time.monotonic() - started
+            written = time.monotonic()
+            record.seconds, record.epoch_share = written - started, 0
             folder.write(record)
 
     def train() -> Fit:
@@ -92,6 +106,7 @@ def run_leg(leg: Leg) -> None:
             left_out=next((_open(spec, own.as_source()) for own in spec.left_out.values()), None),
             tested_epoch=tested_epoch,
             on_start=lambda: record.runtime.update(first_step_at=time.time()),
+            on_step=write_share,
             on_epoch=write,
         )
 

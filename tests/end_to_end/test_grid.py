@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 
@@ -146,6 +147,19 @@ def test_after_an_interruption_the_same_command_gives_the_undisturbed_result(und
 
     ssel("run", experiment, "--out", tmp_path)
     assert results(tmp_path).drop(columns="seconds").equals(expected)
+
+
+@pytest.mark.long
+def test_the_time_left_is_known_before_the_first_epoch_ends(tmp_path):
+    experiment = write_experiment(tmp_path, datasets=write_dataset(tmp_path / "data"), targets="a")
+    driver = start_ssel("run", experiment, "train.steps_per_epoch=1000000", "--out", out := tmp_path / "out")
+    try:
+        wait_for(lambda: list(out.glob("trials/*/trial.json")))
+        assert re.search(r"Running, 0% done, .*\d:\d\d left", ssel("status", out).stdout)
+        assert epochs_done(out) == 0
+    finally:
+        driver.terminate()
+        driver.communicate(timeout=30)
 
 
 @pytest.mark.long

@@ -1,5 +1,8 @@
+import time
+
 import pytest
 
+from orchestrator.state.records import TrialRecord
 from orchestrator.training.dispatch import RESTARTS, Dispatcher
 from tests.orchestration.records import grid_of, made_up_run, record
 
@@ -121,3 +124,13 @@ def test_candidates_that_fail_last_or_again_on_resuming_cost_no_bracket_its_resu
         dispatcher = run_failing(folder, lambda target, seed, heads: heads == 1)
     assert not dispatcher.stopped_because
     assert sum(trial.verdict.selected for trial in grid_of(folder).trials()) == 6
+
+
+def test_part_of_an_epoch_counts_as_progress_until_the_next_command_starts_it_again(tmp_path):
+    folder = made_up_run(tmp_path, targets=["a"], seeds=[0])
+    folder.trial("0-0-0").write(TrialRecord(val_curve=[0.5], epoch_share=0.5))
+    grid = grid_of(folder)
+    assert (grid.share_done, grid.live_share_done) == (1 / 4, 1.5 / 4)
+    grid.run.started = time.time() - 900
+    assert grid.time_left() == "0:25:00 left"
+    assert dispatcher_of(folder).grid.live_share_done == 1 / 4

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 from matplotlib.collections import LineCollection
 
+from orchestrator.grouping import grouped
 from orchestrator.report.candidates import head_count, yardstick
 from orchestrator.report.figures.canvas import (
     INK,
@@ -23,7 +24,7 @@ from orchestrator.report.figures.canvas import (
 )
 from orchestrator.report.intervals import Estimate, estimate
 from orchestrator.report.outputs import read_outputs
-from orchestrator.report.study import Result, Study, grouped, seed_means
+from orchestrator.report.study import Result, Study, seed_means
 from orchestrator.state.records import read_numbers
 from ssel.metrics import accuracy
 

@@ -5,6 +5,7 @@ from statistics import fmean
 import numpy as np
 from matplotlib.axes import Axes
 
+from orchestrator.grouping import grouped
 from orchestrator.report.candidates import setting_of, yardstick
 from orchestrator.report.figures.canvas import (
     MUTED,
@@ -15,7 +16,7 @@ from orchestrator.report.figures.canvas import (
     panel,
     row_colours,
 )
-from orchestrator.report.study import Row, Study, grouped, seed_means
+from orchestrator.report.study import Row, Study, seed_means
 
 MOST_SETTINGS = 24
 FEWEST_FOR_A_BOX = 4

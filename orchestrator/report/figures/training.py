@@ -4,6 +4,7 @@ from typing import Any
 
 from matplotlib.collections import LineCollection
 
+from orchestrator.grouping import grouped
 from orchestrator.report.figures.canvas import (
     INK,
     MUTED,
@@ -16,7 +17,7 @@ from orchestrator.report.figures.canvas import (
     panel,
     row_colours,
 )
-from orchestrator.report.study import Study, grouped
+from orchestrator.report.study import Study
 
 
 def learning_curves(study: Study) -> Exhibit:
