@@ -6,6 +6,8 @@ The first seed is paired with the second, the third with the fourth, and so on.
 import argparse
 from statistics import fmean
 
+import numpy as np
+
 from benchmarks.measure import print_table
 from orchestrator.commands.parts import open_run
 from orchestrator.report.intervals import BySeed, estimate
@@ -24,6 +26,8 @@ def paired_accuracies(row: Row) -> dict[str, BySeed]:
         first, second = (outputs[column, seed] for seed in pair)
         if not (first and second):
             raise SystemExit(f"{row} has no readable logits for {column} with the seeds {pair}.")
+        if not np.array_equal(first.keys, second.keys):
+            raise SystemExit(f"The seeds {pair} of {row} were scored on different images.")
         return accuracy(first.logits + second.logits, first.labels)
 
     pairs = [*zip(seeds[::2], seeds[1::2], strict=False)]

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
 from orchestrator.data.config import DATA_KEYS, DataSettings, parse_data_settings
 from orchestrator.planning.grid_config import AshaConfig, GridConfig, WandbConfig
+from orchestrator.planning.recipe_choice import choose_recipe
 from orchestrator.planning.sections import nest, parse_section, section_defaults
 from orchestrator.planning.user_code import allow_imports_from
 from orchestrator.settings.distributions import (
@@ -27,7 +28,6 @@ from ssel.method import Method
 from ssel.recipe import Recipe
 from ssel.registry import METHODS, parse_methods
 
-DEFAULT_RECIPE: Final = "fast"
 LISTS_OF_NAMES = ("sources", "targets", "methods", "sampling.constraints")
 
 
@@ -47,7 +47,7 @@ class Experiment:
     fixed: dict[str, Any]  # training settings by dotted key
     search: dict[str, Any]  # lists and distributions, as written
     compare: dict[str, list[Any]]
-    has_default_recipe: bool = False
+    recipe_note: str | None = None
 
     @property
     def shard_cache(self) -> Location | None:
@@ -116,16 +116,14 @@ class Experiment:
 def parse_experiment(settings: Settings) -> Experiment:
     """With the preset that its `recipe` names beneath it."""
     written = _parse_as_written(settings)
-    recipe, is_automatic = written.grid.recipe, False
-    if recipe == "auto":
-        # A rate or an encoder that was chosen for the defaults could train badly under another recipe.
-        is_automatic = not (
-            written.fixed or written.search or written.compare or "methods" in settings.values
-        )
-        recipe = DEFAULT_RECIPE if is_automatic else "paper"
-    if recipe == "paper":
-        return written
-    return replace(_parse_as_written(over_preset(settings, recipe)), has_default_recipe=is_automatic)
+    training_keys = [
+        *written.fixed,
+        *(f"search.{key}" for key in written.search),
+        *(f"compare.{key}" for key in written.compare),
+    ]
+    recipe, note = choose_recipe(written.grid.recipe, settings, training_keys, written.data)
+    chosen = written if recipe == "paper" else _parse_as_written(over_preset(settings, recipe))
+    return replace(chosen, recipe_note=note)
 
 
 def _parse_as_written(settings: Settings) -> Experiment:

@@ -14,7 +14,7 @@ from orchestrator.data.datasets import (
 )
 from orchestrator.data.manifest import for_training
 from orchestrator.planning.candidates import Row
-from orchestrator.planning.experiment import DEFAULT_RECIPE, Experiment
+from orchestrator.planning.experiment import Experiment
 from orchestrator.planning.folds import Fold
 from orchestrator.planning.user_code import send_by_value
 from orchestrator.state.asha import planned_epochs
@@ -157,8 +157,8 @@ class Plan:
     def describe(self) -> list[str]:
         seeds = self.experiment.grid.seed_list
         lines = [f"seeds: {', '.join(map(str, seeds))}"]
-        if self.experiment.has_default_recipe:
-            lines.append(f"recipe: {DEFAULT_RECIPE}. Set it yourself to keep it beside other training keys.")
+        if note := self.experiment.recipe_note:
+            lines.append(note)
         for part in self.datasets:
             size = f"{len(part.dataset.manifest.paths):,} images" if part.dataset.found else "not on disk yet"
             held_out = ", ".join(fold.label for fold in part.folds) or "nothing"

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 from benchmarks.ensemble import paired_accuracies
 from benchmarks.presets import training_cost
@@ -22,6 +23,13 @@ def test_an_ensemble_adds_the_logits_of_two_seeds_and_leaves_an_odd_one_out(tmp_
     cells = paired_accuracies(row)
     assert [*cells["mean"]] == [0, 2] and cells["b"][2] == (answers == first["test/b/labels"]).mean()
     assert cells["mean"][2] == pytest.approx((cells["a"][2] + cells["b"][2]) / 2)
+
+    path = row.selected[0].folder.outputs
+    with safe_open(path, "numpy") as file:
+        described = file.metadata()
+    save_file({name: own + name.endswith("keys") for name, own in load_file(path).items()}, path, described)
+    with pytest.raises(SystemExit, match="scored on different images"):
+        paired_accuracies(row)
 
 
 def test_a_training_costs_three_forward_passes_of_each_image_at_its_epochs_size(tmp_path):

@@ -11,6 +11,7 @@ from orchestrator.planning.draft import make_plan
 from orchestrator.planning.experiment import parse_experiment
 from orchestrator.settings.reading import read_settings
 from ssel.config import NO_AUGMENTATION
+from ssel.errors import InputError
 from tests.samples import held_out, write_dataset
 
 FILE = """\
@@ -221,7 +222,16 @@ def test_an_experiment_that_is_silent_on_training_gets_the_fast_recipe_and_says_
 )
 def test_any_training_key_leaves_the_others_at_the_papers(override):
     assert recipes_of({}, override) == recipes_of("full_grid", "ssel.heads=2")
-    assert "recipe" not in plan_of({"datasets": "pacs"}, override).describe()[1]
+    reason = f"recipe: paper, since {override.partition('=')[0]} is set"
+    assert (reason in plan_of({"datasets": "pacs"}, override).describe()[1]) == (override != "recipe=paper")
+
+
+@pytest.mark.parametrize(("preset", "recipe"), [("full_grid", "fast"), ("fast", "paper"), ("fast", "best")])
+def test_a_recipe_that_a_preset_would_hide_is_refused(preset, recipe):
+    with pytest.raises(InputError, match=f"{preset} has training settings of its own.*recipe: {recipe}"):
+        recipes_of(preset, f"recipe={recipe}")
+    own = "paper" if preset == "full_grid" else preset
+    assert recipes_of(preset, f"recipe={own}") == recipes_of(preset)
 
 
 @pytest.mark.parametrize("name", ["fast", "best", "foundation"])
@@ -230,9 +240,10 @@ def test_a_recipe_is_its_preset_beneath_the_experiments_own_keys(name, change):
     assert recipes_of({"recipe": name}, change) == recipes_of(name, change) != recipes_of(name)
 
 
-def test_a_recipe_does_not_augment_a_benchmark_that_tests_colour():
-    (recipe,) = plan_of({"datasets": "coloredmnist"}).datasets[0].recipes
-    assert recipe.train.augment == NO_AUGMENTATION
+@pytest.mark.parametrize("name", ["coloredmnist", "RotatedMNIST", "palettemnist"])
+def test_the_default_recipe_does_not_augment_a_benchmark_that_tests_colour(name):
+    (recipe,) = plan_of({"datasets": name}).datasets[0].recipes
+    assert (recipe.method, recipe.train.augment) == ("ssel", NO_AUGMENTATION)
 
 
 @pytest.mark.parametrize(("name", "share"), [("fast", 1 / 15), ("best", 1)])
