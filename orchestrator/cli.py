@@ -33,8 +33,20 @@ Address = Annotated[str | None, typer.Option(help="Join this Ray cluster: host:p
 Dataset = Annotated[str, typer.Argument(help="A known name, a path, or an experiment file.")]
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from orchestrator.versions import package_versions
+
+        say(", ".join(f"{name} {version}" for name, version in package_versions().items()))
+        raise typer.Exit
+
+
 @app.callback()
-def _collect_garbage_seldom() -> None:
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the versions in use.")
+    ] = False,
+) -> None:
     # Importing PyTorch and Ray makes a million objects, and scanning them again and again takes a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

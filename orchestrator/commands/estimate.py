@@ -46,6 +46,7 @@ def estimate_experiment(source: Source, overrides: Overrides, address: str | Non
         start_up_s = 1.5 * (time.monotonic() - started)
         placement = share_gpus(plan, placement)
         say(str(placement))
+        say("Timing a few steps of each method.")
         workers = min(placement.slots, plan.trainings) * placement.workers
         on_one_node = math.ceil(workers / node_count())
         timings = time_workloads(plan, plan.workloads(rank=0.5), placement, on_one_node, BUDGET_S)

@@ -242,7 +242,7 @@ def _train(
 
         def on_progress() -> None:
             nonlocal results_due
-            report(grid.live_share_done, f"{grid.counts()}; {grid.time_left()}")
+            report(grid.live_share_done, f"{grid.counts(dispatcher.running)}; {grid.time_left()}")
             tell_mirror(dispatcher.changed)
             dispatcher.changed.clear()
             if time.monotonic() >= results_due:

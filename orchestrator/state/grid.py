@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, get_args
@@ -40,7 +40,12 @@ class TrialState:
     def __str__(self) -> str:
         bracket, searched = self.bracket, [f"{key}={value}" for key, value in self.searched.items()]
         return " ".join(
-            [f"{bracket.dataset}/{bracket.target}", bracket.method, *searched, f"seed {bracket.seed}"]
+            [
+                f"{bracket.dataset}/{bracket.target}".removesuffix("/"),
+                bracket.method,
+                *searched,
+                f"seed {bracket.seed}",
+            ]
         )
 
 
@@ -111,9 +116,13 @@ class Grid:
     def live_share_done(self) -> float:
         return self.share_done + self.images_under_way / (self.images_done + self.images_left or 1)
 
-    def counts(self) -> str:
-        counts = Counter(trial.verdict.status for trial in self.trials())
-        return ", ".join(f"{counts[status]} {status}" for status in get_args(Status) if counts[status])
+    def counts(self, running: Container[str] = ()) -> str:
+        counts = Counter(
+            "running" if trial.id in running else trial.verdict.status for trial in self.trials()
+        )
+        return ", ".join(
+            f"{counts[status]} {status}" for status in ("running", *get_args(Status)) if counts[status]
+        )
 
     def failures(self) -> list[list[TrialState]]:
         """The failed trials, by cause."""

@@ -1,9 +1,12 @@
 import io
+import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 from typer.testing import CliRunner
 
@@ -11,7 +14,7 @@ from orchestrator.cli import app
 from orchestrator.planning.candidates import rows_of
 from orchestrator.planning.experiment import parse_experiment
 from orchestrator.settings.reading import read_settings
-from tests.end_to_end.commands import CHECKOUT, read_csv, ssel
+from tests.end_to_end.commands import BIN, CHECKOUT, listening_hosts, read_csv, ssel, still_running, wait_for
 from tests.samples import write_dataset
 
 PAGES = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")]
@@ -81,3 +84,34 @@ def test_the_readmes_commands_lead_from_a_folder_to_predictions(tmp_path, monkey
         shown = ssel(command, *arguments, *small * (command == "run")).stdout
     assert (tmp_path / "runs/mine/report.html").exists() and (tmp_path / "runs/mine/table.tex").exists()
     assert read_csv(io.StringIO(shown))["class"].tolist() == ["flat", "tall", "tiled"]
+
+
+def test_the_version_is_that_of_the_changelogs_first_entry():
+    newest = re.search(r"## (.*)", (CHECKOUT / "CHANGELOG.md").read_text())[1]
+    assert f"ssel-orchestrator {newest}," in CliRunner().invoke(app, ["--version"]).output
+
+
+@pytest.mark.long
+def test_the_manuals_head_takes_a_job_from_another_terminal_and_keeps_its_results(tmp_path):
+    (script,) = (own for own in examples("running.md", "sh") if "ray start" in own)
+    script = script.replace("source .venv/bin/activate", "").replace("ray start", "exec ray start")
+    terminal = {"HOME": str(tmp_path), "PATH": f"{BIN}:{os.environ['PATH']}", "PYTHONUNBUFFERED": "1"}
+    log = tmp_path / "head.log"
+    with log.open("w") as file:
+        head = subprocess.Popen(["bash", "-ec", script], env=terminal, stdout=file, stderr=file)
+    try:
+        wait_for(lambda: "--block" in log.read_text() or head.poll() is not None)
+        processes = psutil.Process(head.pid).children(recursive=True)
+        assert listening_hosts(processes) <= {"127.0.0.1", "::1"}
+        write_dataset(tmp_path / "data/mine")
+        small = (
+            "encoder=small_cnn train.epochs=1 train.batch_size=4 ssel.heads=2 seeds=1 targets=a report=false"
+        )
+        submit = "ray job submit --address http://127.0.0.1:8265 --working-dir . -- python jobs/full_grid.py"
+        command = f"{submit} datasets={tmp_path}/data/mine {small}"
+        subprocess.run(command.split(), env=terminal, cwd=CHECKOUT, check=True, timeout=300)
+        assert read_csv(tmp_path / "ssel-runs/full_grid/results.csv").status.tolist() == ["finished"]
+    finally:
+        head.send_signal(signal.SIGINT)
+        head.wait(60)
+    wait_for(lambda: not still_running(processes), timeout_s=30)

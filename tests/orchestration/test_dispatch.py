@@ -131,6 +131,7 @@ def test_part_of_an_epoch_counts_as_progress_until_the_next_command_starts_it_ag
     folder.trial("0-0-0").write(TrialRecord(val_curve=[0.5], epoch_share=0.5))
     grid = grid_of(folder)
     assert (grid.share_done, grid.live_share_done) == (1 / 4, 1.5 / 4)
+    assert (grid.counts(), grid.counts({"0-0-0"})) == ("1 pending", "1 running")
     grid.run.started = time.time() - 900
     assert grid.time_left() == "0:25:00 left"
     assert dispatcher_of(folder).grid.live_share_done == 1 / 4

@@ -30,14 +30,13 @@ MARGIN = 0.12  # of a cell of the matrix
 
 
 def metric_plots(study: Study, scores: Scores) -> Exhibit:
-    caption = (
-        "The radar chart shows each row's means. In the matrix a dot is a finished trial, and each metric "
+    radar, matrix = _radar(study, scores), _matrix(study, scores)
+    caption = "The radar chart shows each row's means. " * bool(radar) + bool(matrix) * (
+        "In the matrix a dot is a finished trial, and each metric "
         "runs over the range that its label gives. Below the diagonal are each row's regression lines, "
         "above it the density of all trials, and on it their histogram."
     )
-    return Exhibit(
-        "How the metrics relate", caption, [*filter(None, [_radar(study, scores), _matrix(study, scores)])]
-    )
+    return Exhibit("How the metrics relate", caption.strip(), [*filter(None, [radar, matrix])])
 
 
 def _radar(study: Study, scores: Scores) -> Chart | None:
