@@ -14,7 +14,8 @@ def test_it_prints_time_disk_and_memory_and_writes_nothing(finished_run, tmp_pat
     shown = ssel("estimate", finished_run.experiment, f"shard_cache={tmp_path / 'cache'}").stdout
     # 185 images of 16 x 16 x 3 bytes and 3 unreadable files, in a shard and in the node's store.
     assert re.search(
-        r"36 trials\n.*\n(.*images/s.*\n){2}Time: [\d.]+ hours.*\nDisk: .* 28\d\.\d kB more.*\nMemory: ",
+        r"36 trials\n.*\nTiming.*\n(.*images/s.*\n){2}"
+        r"Time: [\d.]+ hours.*\nDisk: .* 28\d\.\d kB more.*\nMemory: ",
         shown,
     )
     assert not (tmp_path / "cache").exists()
