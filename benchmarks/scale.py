@@ -5,12 +5,13 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+from huggingface_hub.constants import HF_HOME
 from PIL import Image
 
 from benchmarks.data import domains_of, subset
@@ -29,9 +30,14 @@ def write_images(folder: Path, count: int, side: int) -> Path:
     return folder
 
 
-def _start(*arguments: object) -> psutil.Popen:
+def _with_empty_caches(scratch: Path) -> dict[str, str]:
+    """All but that of the weights, whose download is not to be timed."""
+    return os.environ | {"XDG_CACHE_HOME": str(scratch / "cache"), "HF_HOME": HF_HOME}
+
+
+def _start(*arguments: object, environment: Mapping[str, str] | None = None) -> psutil.Popen:
     command = [*SSEL, *map(str, arguments)]
-    return psutil.Popen(command, cwd=CHECKOUT, stdout=subprocess.DEVNULL)
+    return psutil.Popen(command, cwd=CHECKOUT, stdout=subprocess.DEVNULL, env=environment)
 
 
 def _seconds_until(condition: Callable[[], object], process: psutil.Popen) -> float:
@@ -63,7 +69,14 @@ def first_step(data: Path, scratch: Path) -> None:
         "a grid": {"targets": "all", "seeds": 10},
     }.items():
         out = scratch / name
-        process = _start("run", "full_grid", *overrides(settings | changes), "--out", out)
+        process = _start(
+            "run",
+            "full_grid",
+            *overrides(settings | changes),
+            "--out",
+            out,
+            environment=_with_empty_caches(scratch),
+        )
         _seconds_until(lambda: any(out.glob("trials/*/trial.json")), process)  # noqa: B023
         first = min(
             json.loads(path.read_bytes())["runtime"]["first_step_at"]
@@ -83,7 +96,7 @@ def larger_than_memory(data: Path, scratch: Path) -> None:
     settings |= {"train.augment.crop": 0.04, "wandb": False}  # such small crops need all 320 px
     joined = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', cgroup] if cgroup else []
     command = [*joined, *SSEL, "run", "full_grid", *overrides(settings), "--out", scratch / "out"]
-    run = measure(command, os.environ | {"XDG_CACHE_HOME": str(scratch / "cache")})
+    run = measure(command, _with_empty_caches(scratch))
     limits = [Path(cgroup, name) for name in ("memory.max", "memory.limit_in_bytes")] if cgroup else []
     row = {
         "decoded GiB": count * 3 * side**2 / 2**30,

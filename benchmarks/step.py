@@ -103,7 +103,8 @@ def step(data: Path, encoder: str = "resnet18") -> None:
         run = baseline(data, _domains(data)[0].name, environment, **options)
         rate = steady(run.answer["images_per_s"])
         rows.append({"path": name, "images/s": rate, "of the bare pass": "", "peak GiB": run.peak_gib})
-    for variant in ["resident", "prefetched", "compiled"] if ON_GPU else ["tuned", "fp32"]:
+    on_cpu = ["tuned", *["fp32"] * (ssel.Hardware.detect("cpu").precision != "fp32")]
+    for variant in ["resident", "prefetched", "compiled"] if ON_GPU else on_cpu:
         run = measure(
             [sys.executable, "-m", "benchmarks.step", "--data", data, "--encoder", encoder, "--only", variant]
         )

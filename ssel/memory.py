@@ -9,7 +9,7 @@ from ssel.recipe import Recipe
 
 PROCESS_BYTES = 800 * 2**20  # Python with PyTorch, timm and Ray loaded
 WEIGHT_COPIES = 7  # pretrained, live, best, momentum, two of the gradient, a loaded checkpoint
-BACKWARD_ALLOWANCE = 1.5  # gradients of activations, and the allocator's holes
+BACKWARD_ALLOWANCE = 2.25  # gradients of activations, and the allocator's holes, as measured in fp32
 
 
 def method_size(recipe: Recipe) -> int:

@@ -3,7 +3,8 @@ import pytest
 from orchestrator.cluster.nodes import NodeKind
 from orchestrator.planning.grid_config import GridConfig
 from orchestrator.training.placement import Placement, gpu_share, place
-from ssel import InputError
+from ssel import InputError, Recipe
+from ssel.memory import host_bytes
 
 GIB = 2**30
 LAPTOP = [NodeKind(cpus=8, gpus=0, memory=12 * GIB, count=1)]
@@ -46,3 +47,7 @@ def test_a_request_that_can_never_be_met_is_refused(options):
 )
 def test_trials_share_a_16_gib_card_by_their_memory(step_gib, data_gib, trials_per_card, share):
     assert gpu_share(step_gib * GIB, data_gib * GIB, 16 * GIB, trials_per_card) == share
+
+
+def test_the_memory_planned_for_the_papers_step_covers_its_measured_peak_in_fp32():
+    assert 5.4 < host_bytes(Recipe(pretrained=False), images=96) / GIB < 6
