@@ -1,7 +1,7 @@
 """`ssel data check`: what a dataset holds and what is wrong with it. It needs no Ray and writes no shard."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +11,7 @@ from orchestrator.data.digests import hash_files
 from orchestrator.data.manifest import ImageFile, is_too_many, require_different
 from orchestrator.data.names import Split, in_order
 from orchestrator.data.summary import count_differences
+from orchestrator.grouping import grouped
 from orchestrator.progress import progress
 from orchestrator.storage import location, read_unchanging
 from orchestrator.wording import some
@@ -111,10 +112,8 @@ def _class_findings(counts: dict[str, Counter[str]], classes: list[str]) -> Iter
 
 
 def _duplicates(domains: dict[str, list[ImageFile]], digests: dict[str, str]) -> Iterator[str]:
-    copies = defaultdict(list)
-    for name, images in domains.items():
-        for image in images:
-            copies[digests[image.path]].append((name, image))
+    placed = ((name, image) for name, images in domains.items() for image in images)
+    copies = grouped(placed, lambda own: digests[own[1].path])
     sets = [own for own in copies.values() if len(own) > 1]
     kinds = {
         "within a domain": [own for own in sets if len({name for name, _ in own}) < len(own)],

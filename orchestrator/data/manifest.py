@@ -1,12 +1,13 @@
 """What every kind of source is read into, so that nothing later knows the difference."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import NamedTuple
 
 from orchestrator.data.names import Split, in_order, name_key
+from orchestrator.grouping import grouped
 from ssel.errors import InputError
 
 # A domain is refused if it has more unreadable files than both of these.
@@ -56,9 +57,7 @@ def manifest_of(
     domains: Mapping[str, list[ImageFile]], notes: Iterable[str] = (), *, has_split_column: bool = False
 ) -> Manifest:
     """Spellings of one domain are merged under the commonest."""
-    spellings = defaultdict(list)
-    for name in sorted(domains, key=lambda name: (-len(domains[name]), name)):
-        spellings[name_key(name)].append(name)
+    spellings = grouped(sorted(domains, key=lambda name: (-len(domains[name]), name)), name_key)
     merged = {names[0]: [image for name in names for image in domains[name]] for names in spellings.values()}
     ordered = {name: merged[name] for name in in_order(merged)}
     return Manifest(ordered, list(notes), has_split_column).renamed({})

@@ -1,7 +1,6 @@
 """A checked experiment: its brackets, its workloads and its size."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +12,7 @@ from orchestrator.data.datasets import (
     Dataset,
 )
 from orchestrator.data.manifest import for_training
+from orchestrator.grouping import grouped
 from orchestrator.planning.candidates import Row
 from orchestrator.planning.experiment import Experiment
 from orchestrator.planning.folds import Fold
@@ -133,10 +133,8 @@ class Plan:
 
     @cached_property
     def _workloads(self) -> dict[Workload, list[tuple[Recipe, DatasetPlan]]]:
-        groups = defaultdict(list)
-        for part in self.datasets:
-            for recipe in part.recipes:
-                groups[workload(recipe, part.source_count)].append((recipe, part))
+        members = ((recipe, part) for part in self.datasets for recipe in part.recipes)
+        groups = grouped(members, lambda member: workload(member[0], member[1].source_count))
         return {
             key: sorted(group, key=lambda member: method_size(member[0])) for key, group in groups.items()
         }

@@ -25,7 +25,8 @@ def choose_recipe(
     if wanted != "auto":
         return wanted, None
     # A rate or an encoder that was chosen for the defaults could train badly under another recipe.
-    if key := next(iter(["methods"] * ("methods" in settings.values) + training_keys), None):
+    if "methods" in settings.values or training_keys:
+        key = "methods" if "methods" in settings.values else training_keys[0]
         return "paper", f"recipe: paper, since {key} is set. recipe={DEFAULT_RECIPE} takes far less training."
     for dataset in data.datasets:
         if (benchmark := benchmark_named(Path(dataset.path).name)) and benchmark.defaults:

@@ -11,6 +11,10 @@ NO_SPREAD = 1e-12
 BySeed = Mapping[int, float]
 
 
+def percent(share: float) -> str:
+    return f"{100 * share:.1f}"
+
+
 @dataclass(frozen=True)
 class Estimate:
     mean: float
@@ -18,7 +22,7 @@ class Estimate:
     n: int
 
     def __str__(self) -> str:
-        return f"{100 * self.mean:.1f}" + ("" if self.stderr is None else f" ± {100 * self.stderr:.1f}")
+        return percent(self.mean) + ("" if self.stderr is None else f" ± {percent(self.stderr)}")
 
 
 def estimate(by_seed: BySeed) -> Estimate | None:

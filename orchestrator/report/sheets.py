@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.grouping import grouped
-from orchestrator.report.intervals import LEVEL, Estimate, estimate
+from orchestrator.report.intervals import LEVEL, Estimate, estimate, percent
 from orchestrator.report.outputs import METRIC_TITLES, Scores, measure_of
 from orchestrator.report.results import ADAPTATION_NOTE, benchmark_status, selection_note
 from orchestrator.report.study import Row, Study, seed_means
-from orchestrator.report.verdict import percent, points, reading, span
+from orchestrator.report.verdict import points, reading, span
 from orchestrator.wording import counted
 
 

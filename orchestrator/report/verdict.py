@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from orchestrator.report.intervals import LEVEL, Difference
+from orchestrator.report.intervals import LEVEL, Difference, percent
 from orchestrator.report.study import Row, Study
 from orchestrator.wording import counted, some
 
@@ -13,10 +13,6 @@ class Verdict(NamedTuple):
     tone: Tone
     headline: str
     reason: str
-
-
-def percent(share: float) -> str:
-    return f"{100 * share:.1f}"
 
 
 def points(gap: float) -> str:

@@ -223,7 +223,8 @@ def test_an_experiment_that_is_silent_on_training_gets_the_fast_recipe_and_says_
 def test_any_training_key_leaves_the_others_at_the_papers(override):
     assert recipes_of({}, override) == recipes_of("full_grid", "ssel.heads=2")
     reason = f"recipe: paper, since {override.partition('=')[0]} is set"
-    assert (reason in plan_of({"datasets": "pacs"}, override).describe()[1]) == (override != "recipe=paper")
+    line = plan_of({"datasets": "pacs"}, override).describe()[1]
+    assert "recipe" not in line if override == "recipe=paper" else reason in line
 
 
 @pytest.mark.parametrize(("preset", "recipe"), [("full_grid", "fast"), ("fast", "paper"), ("fast", "best")])
@@ -244,6 +245,8 @@ def test_a_recipe_is_its_preset_beneath_the_experiments_own_keys(name, change):
 def test_the_default_recipe_does_not_augment_a_benchmark_that_tests_colour(name):
     (recipe,) = plan_of({"datasets": name}).datasets[0].recipes
     assert (recipe.method, recipe.train.augment) == ("ssel", NO_AUGMENTATION)
+    (named,) = plan_of({"datasets": name, "recipe": "fast"}).datasets[0].recipes
+    assert named.train.augment == NO_AUGMENTATION
 
 
 @pytest.mark.parametrize(("name", "share"), [("fast", 1 / 15), ("best", 1)])
