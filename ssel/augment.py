@@ -36,7 +36,7 @@ def whole_views(sizes: np.ndarray) -> Views:
 def random_views(sizes: np.ndarray, config: AugmentConfig, rng: np.random.Generator) -> Views:
     count = len(sizes)
     boxes = _random_boxes(sizes, config.crop, rng) if config.crop < 1 else whole_views(sizes).boxes
-    flipped = (rng.random(count) < 0.5) & config.flip
+    flipped = (rng.random(count) < 0.5) & bool(config.flip)
     colors = _random_colors(count, config, rng) if config.color or config.grey else None
     return Views(boxes, flipped, colors, draw_changes(count, config, rng))
 

@@ -18,7 +18,7 @@ from ssel.frozen import FrozenEncoder
 from ssel.hardware import Hardware
 from ssel.images import try_decode
 from ssel.model_card import ModelCard, read_card
-from ssel.network import Network, Prediction
+from ssel.network import Network
 from ssel.recipe import Recipe
 from ssel.registry import METHODS, find_method
 
@@ -42,17 +42,13 @@ class Classifier(Network):
             width = frozen.encoder.feature_width if frozen else None
             trained = recipe.build(len(card.classes), card.domains, hardware, width).network
         encoder = nn.Sequential(frozen, trained.encoder) if frozen else trained.encoder
-        super().__init__(encoder, trained.predictor)
+        super().__init__(encoder, trained.predictor, card.averages_flips)
         self.card = card
         self.eval()
 
     @property
     def classes(self) -> list[str]:
         return self.card.classes
-
-    def predict(self, images: Tensor) -> Prediction:
-        """The logits, and each head's own."""
-        return self.predictor(self.encoder(images))
 
     def preprocess(self, *files: str | PathLike[str] | bytes) -> Tensor:
         """Image files, or their bytes, as one batch on the model's device."""

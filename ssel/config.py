@@ -31,7 +31,7 @@ class AugmentConfig:
     """DomainBed's augmentation (Gulrajani and Lopez-Paz, 2021). False turns a part off."""
 
     crop: float | bool = 0.7  # the smallest share of the image's area; 1 keeps the whole image
-    flip: bool = True
+    flip: Literal["always"] | bool = True  # always: also when predicting, where both views are averaged
     color: float | bool = 0.3  # jitter of brightness, contrast, saturation and hue
     grey: float | bool = 0.1  # the probability of dropping colour
     rotate: float | bool = neutral(0.0)  # degrees, with half as much shear
@@ -42,6 +42,9 @@ class AugmentConfig:
         for name, (off, on) in SWITCHES.items():
             if isinstance(switch := getattr(self, name), bool):
                 object.__setattr__(self, name, on if switch else off)
+        require(
+            self.flip in (True, False, "always"), "train.augment.flip", self.flip, "true, false or always"
+        )
         require(0 <= self.rotate <= 180, "train.augment.rotate", self.rotate, "between 0 and 180")
         require(0 < self.crop <= 1, "train.augment.crop", self.crop, "above 0 and at most 1")
         require(0 <= self.color <= 0.5, "train.augment.color", self.color, "between 0 and 0.5")

@@ -58,7 +58,8 @@ def evaluate(
     logits, head_logits, features = [], [], []
     wanted = min(max(feature_count - share.start, 0), own_count)
     for inputs in evaluation_batches(own, image_size, hardware):
-        encoded, prediction = network.run(inputs, hardware)
+        with hardware.autocast():
+            encoded, prediction = network.answer(inputs)
         logits.append(prediction.logits)
         head_logits.append(prediction.head_logits)
         features.append(encoded.features[:wanted].to(torch.float32, copy=True))

@@ -8,7 +8,7 @@ from ssel.errors import InputError
 from ssel.files import check_format
 from ssel.images import DECODER_VERSION
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = "ssel"
 
 
@@ -20,6 +20,7 @@ class ModelCard:
     decoder: int = DECODER_VERSION
     encoder: str
     is_frozen: bool = False  # a neck follows the encoder
+    averages_flips: bool = False  # the logits are the mean over an image and its mirror image
     predictor: str = "erm"  # the method that builds the classifier
     predictor_options: dict[str, Any] = field(default_factory=dict)
     domains: int = 1  # in training; a plugin's predictor may be sized by it
@@ -37,7 +38,8 @@ class ModelCard:
             raise ValueError("there must be classes, and sizes must be positive")
 
     def metadata(self) -> dict[str, str]:
-        return {METADATA_KEY: json.dumps({"format": FORMAT} | asdict(self))}
+        # A reader of format 1 would pass over the flips, and answer otherwise.
+        return {METADATA_KEY: json.dumps({"format": 2 if self.averages_flips else 1} | asdict(self))}
 
 
 def read_card(path: object, metadata: dict[str, str]) -> ModelCard:

@@ -87,14 +87,27 @@ class LinearPredictor(Predictor):
 class Network(nn.Module):
     """Images [B, 3, S, S] in [0, 1] to logits [B, C]."""
 
-    def __init__(self, encoder: Any, predictor: Predictor) -> None:
+    def __init__(self, encoder: Any, predictor: Predictor, averages_flips: bool = False) -> None:
         super().__init__()
-        self.encoder, self.predictor = encoder, predictor
+        self.encoder, self.predictor, self.averages_flips = encoder, predictor, averages_flips
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.predictor(self.encoder(images)).logits
+        return self.predict(images).logits
+
+    def predict(self, images: Tensor) -> Prediction:
+        """The logits, and each head's own."""
+        return self.answer(images)[1]
+
+    def answer(self, images: Tensor) -> tuple[Encoded, Prediction]:
+        """What is scored and shipped. The features are those of the images as given."""
+        prediction = self.predictor(encoded := self.encoder(images))
+        if self.averages_flips and not self.training:
+            flipped = self.predictor(self.encoder(images.flip(3)))
+            prediction = Prediction(*((a + b) / 2 for a, b in zip(prediction, flipped, strict=True)))
+        return encoded, prediction
 
     def run(self, inputs: Tensor, hardware: Hardware) -> tuple[Encoded, Prediction]:
+        """One pass in any mode, for methods."""
         with hardware.autocast():
             encoded = self.encoder(inputs)
             return encoded, self.predictor(encoded)

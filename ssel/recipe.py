@@ -143,6 +143,10 @@ class Recipe:
         return any(cls.adapts(config) for cls, config in self.method_configs())
 
     @property
+    def averages_flips(self) -> bool:
+        return self.train.augment.flip == "always" and not self.train.freeze_encoder
+
+    @property
     def warm_up(self) -> float:
         """The share of the run in which candidates cannot be compared yet, and no epoch is selected."""
         return max(self.train.warmup, *(cls.warm_up(config) for cls, config in self.method_configs()))
@@ -223,7 +227,7 @@ class Recipe:
         )
         methods = [cls(config, shapes) for cls, config in self.method_configs()]
         predictor = next(filter(None, (method.predictor() for method in methods)), None)
-        network = hardware.place(Network(encoder, predictor or LinearPredictor(shapes)))
+        network = hardware.place(Network(encoder, predictor or LinearPredictor(shapes), self.averages_flips))
         for method in methods:
             method.attach(network)
         model = hardware.place(Model(network, methods))

@@ -30,18 +30,22 @@ if TYPE_CHECKING:
 
 
 class Workload(NamedTuple):
-    """Recipes that agree in this take about the same time and memory for a step."""
+    """Recipes that agree in this take about the same time and memory for a step and an evaluation."""
 
     encoder: EncoderChoice
     is_frozen: bool
     images: int
     method: str
     passes: float
+    averages_flips: bool
 
 
 def workload(recipe: Recipe, sources: int) -> Workload:
     train, images = recipe.train, recipe.train.step_images(sources)
-    return Workload(recipe.encoder_choice, train.freeze_encoder, images, recipe.method, kept_passes(recipe))
+    passes = kept_passes(recipe)
+    return Workload(
+        recipe.encoder_choice, train.freeze_encoder, images, recipe.method, passes, recipe.averages_flips
+    )
 
 
 @dataclass(frozen=True, eq=False)

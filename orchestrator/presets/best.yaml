@@ -14,6 +14,6 @@ train:
   warmup: 0.05
   freeze_batch_norm: true
   image_size: 224
-  augment: {crop: 0.7, flip: true, color: 0.5, grey: 0.3, tone: 0.5}
+  augment: {crop: 0.7, flip: always, color: 0.5, grey: 0.3, tone: 0.5}
 ssel: {heads: 2}
 lpft: {probing: 0.03}

@@ -63,6 +63,7 @@ def _card(run: RunRecord, trial: TrialState, classes: list[str]) -> ModelCard:
         kept_side=kept_side(train["image_size"], train["augment"]["crop"]),
         encoder=record.settings["encoder"],
         is_frozen=train.get("freeze_encoder", False),
+        averages_flips=train["augment"]["flip"] == "always",
         predictor=predictor,
         predictor_options=options,
         domains=len(bracket.sources),

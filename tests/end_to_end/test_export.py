@@ -150,6 +150,15 @@ def test_every_method_repeats_its_held_out_answers_in_both_formats(tiny_pretrain
 
 
 @pytest.mark.long
+def test_flips_are_averaged_in_the_file_as_in_the_trial(tmp_path):
+    write_photographs(tmp_path / "data")
+    rows = run_grid(tmp_path, compare={"train.augment.flip": [True, "always"]})
+    plain, both = (load_file(tmp_path / "out" / "trials" / own / "outputs.safetensors") for own in rows.trial)
+    assert not torch.allclose(plain["test/c/logits"], both["test/c/logits"], atol=1e-3)
+    check_both_formats(tmp_path, rows)
+
+
+@pytest.mark.long
 def test_a_frozen_encoder_is_in_the_file_and_must_be_the_trials(tiny_pretrained, tmp_path, monkeypatch):
     write_photographs(tmp_path / "data")
     save_file(timm.create_model("test_resnet").state_dict(), weights := tmp_path / "own.safetensors")

@@ -11,7 +11,7 @@ from orchestrator.state.records import TrialFolder
 from tests.end_to_end.commands import CHECKOUT, read_csv, results, ssel
 from tests.samples import CPU
 
-VERSIONS = sorted((CHECKOUT / "tests" / "stored").iterdir())
+VERSIONS = sorted(run.parent for run in CHECKOUT.glob("tests/stored/*/run"))
 
 
 @pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)

@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 import shutil
@@ -12,6 +13,7 @@ from safetensors.torch import load_file
 import ssel
 from orchestrator.state.records import RunFolder, write_record
 from ssel.classifier import Classifier
+from ssel.cpu_inference import sped_up
 from ssel.images import decode
 from ssel.onnx_file import OnnxModel, as_onnx
 from tests.end_to_end.test_docs import examples
@@ -37,13 +39,25 @@ def test_the_stored_run_exports_a_model_that_gives_its_recorded_logits(tmp_path)
     assert model.card.vote_weights == model.predictor.vote.tolist() != [0.5, 0.5]
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("*/export/model.*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted(STORED.glob("*/export/model.*")), ids=lambda path: path.parts[-3] + path.suffix
+)
 def test_a_stored_export_gives_the_answers_that_it_gave(path, monkeypatch):
-    monkeypatch.chdir(path.parents[1])
+    monkeypatch.chdir(STORED / "v1")
     rows = rows_of(invoke("predict", path, "data", "--precision", "fp32").stdout)
     stored = rows_of(path.with_name("answers.csv").read_text())
     confidences = [[float(row.pop("confidence")) for row in own] for own in (rows, stored)]
     assert len(rows) == 20 and rows == stored and confidences[0] == pytest.approx(confidences[1], abs=1e-4)
+
+
+def test_a_model_that_averages_flips_says_so_in_its_format_and_trains_on_one_view():
+    plain, both = untrained(), untrained(averages_flips=True)
+    assert [json.loads(own.card.metadata()["ssel"])["format"] for own in (plain, both)] == [1, 2]
+    images = torch.rand(3, 3, 16, 16)
+    expected = (plain(images) + plain(images.flip(3))) / 2
+    assert torch.allclose(both(images), expected) and not torch.allclose(plain(images), expected)
+    assert torch.allclose(sped_up(both)(images), expected, atol=1e-5)
+    assert torch.equal(both.train()(images), plain.train()(images))
 
 
 def test_the_loaded_module_is_plain_and_leaves_the_generator_alone(model_file):
@@ -68,7 +82,7 @@ def test_preprocessing_is_what_the_manual_says(model_file, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format": 2}, "Upgrade"),
+        ({"format": 3}, "Upgrade"),
         ({"decoder": 2}, "Upgrade"),
         ({"classes": []}, "damaged"),
         ({"encoder": 3}, "damaged"),

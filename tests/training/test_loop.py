@@ -161,6 +161,35 @@ def test_what_cannot_grow_is_refused(method, encoder, size, cause):
         tiny_recipe(method, encoder, start_size=size, image_size=32).check(2)
 
 
+@pytest.mark.parametrize("method", ["ssel", "erm+dial"])
+def test_flipping_always_trains_alike_and_averages_the_two_views(method):
+    recipes = [
+        tiny_recipe(method, epochs=1, augment=ssel.AugmentConfig(flip=own)) for own in (True, "always")
+    ]
+    plain, both = (ssel.fit(tensor_sources(), own, hardware=CPU) for own in recipes)
+    assert same_weights(plain.network.state_dict(), both.network.state_dict())
+    assert plain.history[0]["val_loss"] != both.history[0]["val_loss"]
+    images, labels = tensor_domain(2)
+    given, flipped = (plain.evaluate((own, labels), 4) for own in (images, images.flip(3)))
+    averaged = both.evaluate((images, labels), 4)
+    assert torch.allclose(averaged.logits, (given.logits + flipped.logits) / 2, atol=1e-5)
+    assert torch.allclose(averaged.head_logits, (given.head_logits + flipped.head_logits) / 2, atol=1e-5)
+    assert torch.equal(averaged.features, given.features)
+
+
+def test_a_frozen_encoder_is_never_flipped(tiny_pretrained):
+    recipes = [
+        tiny_recipe(
+            "ssel", tiny_pretrained, epochs=1, freeze_encoder=True, augment=ssel.AugmentConfig(flip=own)
+        )
+        for own in (True, "always")
+    ]
+    plain, both = (ssel.fit(tensor_sources(), own, hardware=CPU) for own in recipes)
+    assert recipes[0].settings(2) == recipes[1].settings(2) and plain.history == both.history
+    with pytest.raises(ssel.InputError, match="true, false or always"):
+        ssel.AugmentConfig(flip="never")
+
+
 def test_a_start_size_that_is_not_smaller_changes_nothing():
     plain, larger = (tiny_recipe(epochs=2, start_size=size) for size in (None, 64))
     histories = [ssel.fit(tensor_sources(), own, hardware=CPU).history for own in (plain, larger)]
