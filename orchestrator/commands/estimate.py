@@ -51,9 +51,9 @@ def estimate_experiment(source: Source, overrides: Overrides, address: str | Non
         on_one_node = math.ceil(workers / node_count())
         timings = time_workloads(plan, plan.workloads(rank=0.5), placement, on_one_node, BUDGET_S)
 
-    for (encoder, frozen, images, method, _), timing in timings.items():
-        name = f"{method} on {'frozen ' * frozen}{encoder.name} at {encoder.image_size} px"
-        say(f"{name}: {images / timing.step_s:,.0f} training images/s for each trial")
+    for own, timing in timings.items():
+        name = f"{own.method} on {'frozen ' * own.is_frozen}{own.encoder.name} at {own.encoder.image_size} px"
+        say(f"{name}: {own.images / timing.step_s:,.0f} training images/s for each trial")
     preparing = _preparation(plan, placement, timings)
     warm_up_s = max(timing.warm_up_s for timing in timings.values())
     seconds = start_up_s + warm_up_s + preparing.seconds + training_seconds(plan, placement.slots, timings)

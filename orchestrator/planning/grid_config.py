@@ -8,6 +8,7 @@ from orchestrator.state.records import Rule
 from ssel.errors import require
 
 MOST_SEEDS = 10_000
+RecipePreset = Literal["fast", "best", "foundation"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,7 @@ class GridConfig:
     targets: tuple[str, ...] = ("all",)
     seeds: int | tuple[int, ...] = 3
     methods: tuple[str, ...] = ("ssel",)
-    recipe: Literal["auto", "paper", "fast", "best", "foundation"] = "auto"
+    recipe: Literal["auto", "paper", RecipePreset] = "auto"
     sampling: SamplingConfig = field(default_factory=SamplingConfig)
     selection: Rule = "source"
     asha: AshaConfig | bool = True

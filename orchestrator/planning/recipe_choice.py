@@ -1,14 +1,15 @@
 """Which recipe lies beneath an experiment's own keys."""
 
 from pathlib import Path
+from typing import get_args
 
 from orchestrator.data.config import DataSettings
 from orchestrator.data.known import benchmark_named
+from orchestrator.planning.grid_config import RecipePreset
 from orchestrator.settings.reading import PRESETS, Settings
 from ssel.errors import InputError
 
 DEFAULT_RECIPE = "fast"
-RECIPE_PRESETS = ("fast", "best", "foundation")
 
 
 def choose_recipe(
@@ -16,7 +17,7 @@ def choose_recipe(
 ) -> tuple[str, str | None]:
     """The recipe, and a line that says why if nothing named it."""
     if any(settings.folders.get(key) == PRESETS for key in training_keys):
-        if wanted not in ("auto", settings.name if settings.name in RECIPE_PRESETS else "paper"):
+        if wanted not in ("auto", settings.name if settings.name in get_args(RecipePreset) else "paper"):
             raise InputError(
                 f"The preset {settings.name} has training settings of its own, which would hide "
                 f"recipe: {wanted}. Run `{'full_grid' if wanted == 'paper' else wanted}` in its place."
