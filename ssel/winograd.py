@@ -39,6 +39,7 @@ _FROM_KERNEL = torch.tensor(
         [0, 0, 1],
     ]
 )
+_FROM_MIRRORED_KERNEL = _FROM_KERNEL.flip(1)
 _TO_TILE = torch.tensor(
     [[1.0, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 )
@@ -47,12 +48,14 @@ _TO_TILE = torch.tensor(
 def _on_both_axes(matrix: Tensor, values: Tensor) -> Tensor:
     """[n, n, ...] to [m, m, rest], for a matrix [m, n]."""
     rows, columns = matrix.shape
-    return matrix.expand(rows, -1, -1).bmm((matrix @ values.reshape(columns, -1)).view(rows, columns, -1))
+    # Batches of thin products share out among threads better than one wide product does.
+    halfway = matrix.expand(columns, -1, -1).bmm(values.reshape(columns, columns, -1).transpose(0, 1))
+    return matrix.expand(rows, -1, -1).bmm(halfway.transpose(0, 1))
 
 
-def _kernels(weight: Tensor) -> Tensor:
-    """[outputs, inputs, 3, 3] to [36, inputs, outputs]."""
-    return _on_both_axes(_FROM_KERNEL, weight.permute(2, 3, 1, 0)).view(PATCH**2, weight.shape[1], -1)
+def _kernels(weight: Tensor, matrix: Tensor = _FROM_KERNEL) -> Tensor:
+    """[outputs, inputs, 3, 3] to [36, inputs, outputs]. Inputs stay last in memory, as in the weight."""
+    return _on_both_axes(matrix, weight.permute(2, 3, 0, 1)).view(PATCH**2, len(weight), -1).mT
 
 
 def _tiles(maps: Tensor) -> tuple[int, int]:
@@ -64,8 +67,9 @@ def _spectra(maps: Tensor, matrix: Tensor) -> Tensor:
     (down, across), side = _tiles(maps), matrix.shape[1]
     rim = (side - TILE) // 2
     margins = (0, 0, rim, TILE * across + rim - maps.shape[3], rim, TILE * down + rim - maps.shape[2])
-    pieces = pad(maps.permute(0, 2, 3, 1), margins).unfold(1, side, TILE).unfold(2, side, TILE)
-    return _on_both_axes(matrix, pieces.permute(4, 5, 0, 1, 2, 3)).view(PATCH**2, -1, maps.shape[1])
+    maps = maps.permute(0, 2, 3, 1)
+    pieces = (pad(maps, margins) if any(margins) else maps).unfold(1, side, TILE).unfold(2, side, TILE)
+    return _on_both_axes(matrix, pieces.permute(4, 5, 0, 1, 2, 3)).view(PATCH**2, -1, maps.shape[3])
 
 
 def _convolve(
@@ -74,7 +78,7 @@ def _convolve(
     """The outputs, and the kernels' gradient if `slopes` is the outputs'."""
     (count, _, height, width), (down, across) = maps.shape, _tiles(maps)
     outputs = maps.new_empty(count, down, TILE, across, TILE, kernels.shape[2])
-    gradient = None if slopes is None else torch.zeros_like(kernels)
+    gradient = None if slopes is None else kernels.new_empty(kernels.shape)
     images = max(TILES_AT_ONCE // (down * across), 1)
     for start in range(0, count, images):
         part = slice(start, start + images)
@@ -84,7 +88,7 @@ def _convolve(
         tiles = _on_both_axes(_TO_TILE, products).view(TILE, TILE, -1, down, across, kernels.shape[2])
         outputs[part] = tiles.permute(2, 3, 0, 4, 1, 5)
         if slopes is not None and gradient is not None:
-            gradient.baddbmm_(spectra.mT, _spectra(slopes[part], _TO_TILE.T))
+            gradient.baddbmm_(spectra.mT, _spectra(slopes[part], _TO_TILE.T), beta=int(start > 0))
     joined = outputs.view(count, TILE * down, TILE * across, -1)[:, :height, :width].permute(0, 3, 1, 2)
     # Detached, since autograd forbids changing a view of an inner tensor in place.
     return joined.contiguous(memory_format=torch.channels_last).detach(), gradient
@@ -106,11 +110,11 @@ class _Convolution(torch.autograd.Function):
             direct = conv2d_weight(maps, weight.shape, slopes, padding=1) if wants_weight else None
             return conv2d_input(ctx.shape, weight, slopes, padding=1), direct, of_bias
         # The slopes' convolution with the mirrored weight gives both gradients from one transform of them.
-        mirrored = _kernels(weight.flip(2, 3).transpose(0, 1))
+        mirrored = _kernels(weight, _FROM_MIRRORED_KERNEL).mT
         of_maps, of_kernels = _convolve(slopes, mirrored, None, maps)
         if of_kernels is None:
             return of_maps, None, of_bias
-        of_weight = _on_both_axes(_FROM_KERNEL.T, of_kernels.view(PATCH, PATCH, -1)).flip(0, 1)
+        of_weight = _on_both_axes(_FROM_MIRRORED_KERNEL.T, of_kernels)
         return of_maps, of_weight.view(3, 3, *weight.shape[:2]).permute(2, 3, 0, 1), of_bias
 
 
