@@ -125,7 +125,7 @@ class WinogradConv(nn.Conv2d):
 
     @cached_property
     def kernels(self) -> Tensor:
-        return _kernels(self.weight.detach())
+        return _kernels(self.weight.detach()).contiguous()
 
     def forward(self, maps: Tensor) -> Tensor:
         if not self._gains_on(maps):
