@@ -2,8 +2,9 @@
 FROM python:3.11-slim
 
 # Ray's launcher copies files with rsync over ssh, and KubeRay's health probes use wget.
+# With libgomp, Numba shares PyTorch's threads.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openssh-client procps rsync wget \
+    && apt-get install --yes --no-install-recommends libgomp1 openssh-client procps rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /ssel

@@ -139,9 +139,15 @@ def evaluation_batch_size(image_size: int, hardware: Hardware) -> int:
     return min(max(images_at_224_px * 224**2 // image_size**2, 1), 1024)
 
 
-def evaluation_batches(domain: Domain, image_size: int, hardware: Hardware) -> Iterator[Tensor]:
+def evaluation_batches(
+    domain: Domain, image_size: int, hardware: Hardware, scale: int = 1
+) -> Iterator[Tensor]:
     """The domain's images in order, whole and unaugmented."""
-    size = 4096 if isinstance(domain.store, FeatureStore) else evaluation_batch_size(image_size, hardware)
+    size = (
+        4096
+        if isinstance(domain.store, FeatureStore)
+        else scale * evaluation_batch_size(image_size, hardware)
+    )
 
     def read(start: int) -> tuple[Tensor, Views | None]:
         parts = [domain.take(slice(start, start + size))]

@@ -57,7 +57,9 @@ def evaluate(
     own = domain.take(share if own_count else slice(1))
     logits, head_logits, features = [], [], []
     wanted = min(max(feature_count - share.start, 0), own_count)
-    for inputs in evaluation_batches(own, image_size, hardware):
+    # More images repay the transform of Winograd's kernels, and a training step has left room for them.
+    scale = 4 if hardware.uses_winograd else 1
+    for inputs in evaluation_batches(own, image_size, hardware, scale):
         with hardware.autocast():
             encoded, prediction = network.answer(inputs)
         logits.append(prediction.logits)

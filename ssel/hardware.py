@@ -43,6 +43,10 @@ class Hardware:
         return self.device.type == "cuda"
 
     @property
+    def uses_winograd(self) -> bool:
+        return self.device.type == "cpu" and self.precision == "fp32"
+
+    @property
     def memory_format(self) -> torch.memory_format:
         # On a GPU only the tensor cores gain from channels_last.
         return torch.contiguous_format if self.is_gpu and self.precision == "fp32" else torch.channels_last

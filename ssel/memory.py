@@ -7,7 +7,7 @@ from ssel.hardware import Hardware
 from ssel.network import Shapes
 from ssel.recipe import Recipe
 
-PROCESS_BYTES = 800 * 2**20  # Python with PyTorch, timm and Ray loaded
+PROCESS_BYTES = 950 * 2**20  # Python with PyTorch, timm, Numba and Ray loaded
 WEIGHT_COPIES = 7  # pretrained, live, best, momentum, two of the gradient, a loaded checkpoint
 BACKWARD_ALLOWANCE = 2.25  # gradients of activations, and the allocator's holes, as measured in fp32
 

@@ -16,7 +16,6 @@ from ssel.model import Model
 from ssel.objective import Objective
 from ssel.optimizer import Optimizer
 from ssel.replay import Replay
-from ssel.winograd import use_winograd
 
 
 class Stepped(NamedTuple):
@@ -27,7 +26,9 @@ class Stepped(NamedTuple):
 class Stepper:
     def __init__(self, model: Model, config: TrainConfig, hardware: Hardware) -> None:
         self.model, self.config, self.hardware = model, config, hardware
-        if hardware.device.type == "cpu":
+        if hardware.uses_winograd:
+            from ssel.winograd import use_winograd  # loads Numba, which nothing else needs
+
             use_winograd(model)
         self.optimizer = Optimizer(model, config, hardware)
         self.encoder_parameters = [own for own in model.network.encoder.parameters() if own.requires_grad]

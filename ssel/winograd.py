@@ -7,19 +7,21 @@ import math
 from functools import cached_property
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 from torch.nn.grad import conv2d_input, conv2d_weight
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-TILE, PATCH = 4, 6  # the sides of an output tile, and of the input that it sees
+from ssel.tile_transforms import PATCH, TILE, fill, spectra_of, tile_count
+
 LEAST_CHANNELS = 64  # below this, the transforms cost more than the products save
 LEAST_FILL = 0.6  # the share of the tiles that must lie inside the map
 CHANNELS_PER_TILE = 6  # at most, over a batch; with fewer tiles, transforming the weight eats the gain
 TILES_AT_ONCE = 200  # few enough to stay in the cache, and enough to repay reading the kernels
 
 # B^T, G and A^T in the paper.
-_FROM_PATCH = torch.tensor(
+_FROM_PATCH = np.array(
     [
         [4.0, 0, -5, 0, 1, 0],
         [0, -4, -4, 1, 1, 0],
@@ -29,7 +31,7 @@ _FROM_PATCH = torch.tensor(
         [0, 4, 0, -5, 0, 1],
     ]
 )
-_FROM_KERNEL = torch.tensor(
+_FROM_KERNEL = np.array(
     [
         [1 / 4, 0, 0],
         [-1 / 6, -1 / 6, -1 / 6],
@@ -39,59 +41,33 @@ _FROM_KERNEL = torch.tensor(
         [0, 0, 1],
     ]
 )
-_FROM_MIRRORED_KERNEL = _FROM_KERNEL.flip(1)
-_TO_TILE = torch.tensor(
-    [[1.0, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
-)
+_FROM_MIRRORED_KERNEL = _FROM_KERNEL[:, ::-1]
+_TO_TILE = np.array([[1.0, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
 
 
-def _on_both_axes(matrix: Tensor, values: Tensor) -> Tensor:
-    """[n, n, ...] to [m, m, rest], for a matrix [m, n]."""
-    rows, columns = matrix.shape
-    # Batches of thin products share out among threads better than one wide product does.
-    halfway = matrix.expand(columns, -1, -1).bmm(values.reshape(columns, columns, -1).transpose(0, 1))
-    return matrix.expand(rows, -1, -1).bmm(halfway.transpose(0, 1))
-
-
-def _kernels(weight: Tensor, matrix: Tensor = _FROM_KERNEL) -> Tensor:
-    """[outputs, inputs, 3, 3] to [36, inputs, outputs]. Inputs stay last in memory, as in the weight."""
-    return _on_both_axes(matrix, weight.permute(2, 3, 0, 1)).view(PATCH**2, len(weight), -1).mT
-
-
-def _tiles(maps: Tensor) -> tuple[int, int]:
-    return math.ceil(maps.shape[2] / TILE), math.ceil(maps.shape[3] / TILE)
-
-
-def _spectra(maps: Tensor, matrix: Tensor) -> Tensor:
-    """[36, tiles, channels], of the tiles themselves or of their patches, as `matrix` takes them."""
-    (down, across), side = _tiles(maps), matrix.shape[1]
-    rim = (side - TILE) // 2
-    margins = (0, 0, rim, TILE * across + rim - maps.shape[3], rim, TILE * down + rim - maps.shape[2])
-    maps = maps.permute(0, 2, 3, 1)
-    pieces = (pad(maps, margins) if any(margins) else maps).unfold(1, side, TILE).unfold(2, side, TILE)
-    return _on_both_axes(matrix, pieces.permute(4, 5, 0, 1, 2, 3)).view(PATCH**2, -1, maps.shape[3])
+def _new_maps(*shape: int) -> Tensor:
+    return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last)
 
 
 def _convolve(
-    maps: Tensor, kernels: Tensor, bias: Tensor | None, slopes: Tensor | None = None
+    maps: Tensor,
+    kernels: Tensor,  # [36, inputs, outputs]
+    bias: Tensor | None,
+    slopes: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """The outputs, and the kernels' gradient if `slopes` is the outputs'."""
-    (count, _, height, width), (down, across) = maps.shape, _tiles(maps)
-    outputs = maps.new_empty(count, down, TILE, across, TILE, kernels.shape[2])
+    outputs = _new_maps(len(maps), kernels.shape[2], *maps.shape[2:])
     gradient = None if slopes is None else kernels.new_empty(kernels.shape)
-    images = max(TILES_AT_ONCE // (down * across), 1)
-    for start in range(0, count, images):
+    images = max(TILES_AT_ONCE // tile_count(maps), 1)
+    for start in range(0, len(maps), images):
         part = slice(start, start + images)
-        products = (spectra := _spectra(maps[part], _FROM_PATCH)).bmm(kernels)  # [36, tiles, outputs]
+        products = (spectra := spectra_of(maps[part], _FROM_PATCH)).bmm(kernels)  # [36, tiles, outputs]
         if bias is not None:
-            products[PATCH + 1] += bias  # every pixel of a tile takes this product once
-        tiles = _on_both_axes(_TO_TILE, products).view(TILE, TILE, -1, down, across, kernels.shape[2])
-        outputs[part] = tiles.permute(2, 3, 0, 4, 1, 5)
+            products[PATCH + 1] += bias.detach()  # every pixel of a tile takes this product once
+        fill(outputs[part], products, _TO_TILE)
         if slopes is not None and gradient is not None:
-            gradient.baddbmm_(spectra.mT, _spectra(slopes[part], _TO_TILE.T), beta=int(start > 0))
-    joined = outputs.view(count, TILE * down, TILE * across, -1)[:, :height, :width].permute(0, 3, 1, 2)
-    # Detached, since autograd forbids changing a view of an inner tensor in place.
-    return joined.contiguous(memory_format=torch.channels_last).detach(), gradient
+            gradient.baddbmm_(spectra.mT, spectra_of(slopes[part], _TO_TILE.T), beta=int(start > 0))
+    return outputs, gradient
 
 
 class _Convolution(torch.autograd.Function):
@@ -99,9 +75,10 @@ class _Convolution(torch.autograd.Function):
     def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(maps if weight.requires_grad else None, weight)
         ctx.shape = maps.shape
-        return _convolve(maps, _kernels(weight), bias)[0]
+        return _convolve(maps, spectra_of(weight, _FROM_KERNEL).mT, bias)[0]
 
     @staticmethod
+    @torch.autocast("cpu", enabled=False)
     def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
         maps, weight = ctx.saved_tensors
         _, wants_weight, wants_bias = ctx.needs_input_grad
@@ -110,12 +87,11 @@ class _Convolution(torch.autograd.Function):
             direct = conv2d_weight(maps, weight.shape, slopes, padding=1) if wants_weight else None
             return conv2d_input(ctx.shape, weight, slopes, padding=1), direct, of_bias
         # The slopes' convolution with the mirrored weight gives both gradients from one transform of them.
-        mirrored = _kernels(weight, _FROM_MIRRORED_KERNEL).mT
+        mirrored = spectra_of(weight, _FROM_MIRRORED_KERNEL)
         of_maps, of_kernels = _convolve(slopes, mirrored, None, maps)
         if of_kernels is None:
             return of_maps, None, of_bias
-        of_weight = _on_both_axes(_FROM_MIRRORED_KERNEL.T, of_kernels)
-        return of_maps, of_weight.view(3, 3, *weight.shape[:2]).permute(2, 3, 0, 1), of_bias
+        return of_maps, fill(_new_maps(*weight.shape), of_kernels, _FROM_MIRRORED_KERNEL.T), of_bias
 
 
 class WinogradConv(nn.Conv2d):
@@ -125,7 +101,7 @@ class WinogradConv(nn.Conv2d):
 
     @cached_property
     def kernels(self) -> Tensor:
-        return _kernels(self.weight.detach()).contiguous()
+        return spectra_of(self.weight, _FROM_KERNEL).mT.contiguous()
 
     def forward(self, maps: Tensor) -> Tensor:
         if not self._gains_on(maps):
@@ -135,11 +111,13 @@ class WinogradConv(nn.Conv2d):
         return _Convolution.apply(maps, self.weight, self.bias)
 
     def _gains_on(self, maps: Tensor) -> bool:
-        if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
+        if torch.compiler.is_compiling() or torch.jit.is_tracing() or is_in_torch_dispatch_mode():
+            return False  # a tracer would miss what Numba writes
+        if torch.is_autocast_enabled("cpu") or not (
+            maps.is_cpu and maps.dtype == torch.float32 and maps.ndim == 4
+        ):
             return False
-        if not (maps.is_cpu and maps.dtype == torch.float32 and maps.ndim == 4):
-            return False
-        tiles = math.prod(_tiles(maps))
+        tiles = tile_count(maps)
         repays_kernels = self.is_final or CHANNELS_PER_TILE * tiles * len(maps) >= self.in_channels
         return repays_kernels and math.prod(maps.shape[2:]) >= LEAST_FILL * tiles * TILE**2
 
