@@ -1,7 +1,6 @@
 """Runs a command and measures its wall time and peak memory."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -32,10 +31,6 @@ class Measured:
 
 
 def measure(command: Sequence[object], environment: Mapping[str, str] | None = None) -> Measured:
-    # Importing ssel sets this, and a baseline must not inherit our tuning.
-    environment = {
-        name: value for name, value in (environment or os.environ).items() if name != "THP_MEM_ALLOC_ENABLE"
-    }
     with tempfile.TemporaryFile("w+") as log, tempfile.TemporaryFile("w+") as errors:
         started, peak, own_peak = time.monotonic(), 0, 0
         process = psutil.Popen([*map(str, command)], stdout=log, stderr=errors, env=environment, cwd=CHECKOUT)

@@ -1,8 +1,6 @@
 """Domain generalization in plain PyTorch: methods that combine, and the one loop that trains them."""
 
-import os
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -31,10 +29,6 @@ __all__ = [
     "fit",
     "load",
 ]
-
-# Huge pages make a CPU's step a tenth faster. PyTorch reads this once, when it makes its first tensor.
-if Path("/sys/kernel/mm/transparent_hugepage").exists():
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def __getattr__(name: str) -> Any:
