@@ -27,6 +27,8 @@ from orchestrator.training.placement import Placement
 
 # Train's controller otherwise notices a failure or the end up to 2 s late.
 TRAIN_ENVIRONMENT = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
+# Train runs its loop in a thread, and glibc keeps freed memory only in the main thread's arena.
+CPU_WORKER_ENVIRONMENT = {"MALLOC_ARENA_MAX": "1"}
 POLL_S = 0.2
 
 
@@ -50,8 +52,11 @@ class Team:
             scaling_config=ScalingConfig(
                 num_workers=placement.workers, use_gpu=on_gpu, resources_per_worker={"CPU": placement.threads}
             ),
-            # Under a name that it has seen, Train would resume that run instead of starting ours.
-            run_config=RunConfig(name=uuid.uuid4().hex, storage_path=str(scratch)),
+            run_config=RunConfig(
+                name=uuid.uuid4().hex,  # under a name that it has seen, Train would resume that run
+                storage_path=str(scratch),
+                worker_runtime_env={} if on_gpu else {"env_vars": CPU_WORKER_ENVIRONMENT},
+            ),
         )
         self.training = ThreadPoolExecutor(1).submit(trainer.fit)
 
