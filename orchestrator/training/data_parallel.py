@@ -52,7 +52,7 @@ class Team:
             scaling_config=ScalingConfig(
                 num_workers=placement.workers, use_gpu=on_gpu, resources_per_worker={"CPU": placement.threads}
             ),
-            run_config=RunConfig(
+            run_config=RunConfig(  # type: ignore[call-arg]  # mypy sees the class of Train V1
                 name=uuid.uuid4().hex,  # under a name that it has seen, Train would resume that run
                 storage_path=str(scratch),
                 worker_runtime_env={} if on_gpu else {"env_vars": CPU_WORKER_ENVIRONMENT},
