@@ -21,7 +21,6 @@ from orchestrator.shipping.model_file import ModelFile
 from orchestrator.storage import StorageError, location, read_unchanging
 from ssel.batch import evaluation_batch_size
 from ssel.classifier import CPU, Classifier, as_batch, read_safetensors
-from ssel.cpu_inference import sped_up
 from ssel.errors import InputError
 from ssel.hardware import Hardware
 from ssel.images import try_decode
@@ -43,7 +42,9 @@ class Engine:
     def answers(self, paths: Sequence[str]) -> Generator[Answer | str, None, None]:
         """For each path in turn, its answer or why there is none."""
         # Winograd's kernels are four times as large, and take more images to repay their reading.
-        most = evaluation_batch_size(self.card.image_size, self.hardware) * (2 if self.hardware == CPU else 1)
+        most = evaluation_batch_size(self.card.image_size, self.hardware) * (
+            2 if self.hardware.uses_winograd else 1
+        )
         size = min(most, LARGEST_BATCH, math.ceil(len(paths) / self.cores))
         pool = ThreadPoolExecutor(self.cores, initializer=self._prepare_thread)
         coming: deque[Future[list[Answer | str]]] = deque()
@@ -96,7 +97,11 @@ def _load(file: ModelFile) -> tuple[Classifier, Hardware]:
     model = Classifier(card, hardware)
     model.take_weights(weights, file.name)
     # In a lower precision, rewritten layers would round differently than they did in the trial.
-    return sped_up(model) if hardware == CPU else model, hardware
+    if not hardware.uses_winograd:
+        return model, hardware
+    from ssel.cpu_inference import sped_up  # loads Numba
+
+    return sped_up(model), hardware
 
 
 def _hardware(file: ModelFile, scored_in: str) -> Hardware:
