@@ -22,6 +22,7 @@ RIVALS = [
     {"masf", "dfas", "matchdg"},
 ]
 ACROSS_DOMAINS = {"irm", "coral", "mmd", "vrex", "groupdro", "andmask", "fishr"}
+ONE_OF_EACH_KIND = {"ssel", "mixstyle", "coral", "dann", "groupdro", "mldg", "swad", "lpft", "fuzzy_wmmd"}
 
 
 def refusal(pair):
@@ -32,8 +33,11 @@ def refusal(pair):
     return "dfas passes on 1 at a time" if "dfas" in pair and pair & ACROSS_DOMAINS else None
 
 
-def test_every_method_resumes_exactly_works_across_workers_and_never_stalls_a_gpu():
-    check_method(*METHODS.values())
+@pytest.mark.parametrize(
+    "names", [ONE_OF_EACH_KIND, pytest.param(METHODS.keys() - ONE_OF_EACH_KIND, marks=pytest.mark.long)]
+)
+def test_every_method_resumes_exactly_works_across_workers_and_never_stalls_a_gpu(names):
+    check_method(*(METHODS[name] for name in sorted(names)))
 
 
 class Stalls(ssel.Method):
