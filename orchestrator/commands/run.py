@@ -234,14 +234,15 @@ def _train(
         )
     placement = share_gpus(plan, placement)
     say(str(placement))
-    grid.run.started = time.time()
-    write_record(grid.folder.record, grid.run)
     results_due = time.monotonic() + RESULTS_EVERY_S
 
     with progress("Training") as report:
 
         def on_progress() -> None:
             nonlocal results_due
+            if grid.start_pace():
+                claim.check()
+                write_record(grid.folder.record, grid.run)
             report(grid.live_share_done, f"{grid.counts(dispatcher.running)}; {grid.time_left()}")
             tell_mirror(dispatcher.changed)
             dispatcher.changed.clear()

@@ -1,5 +1,6 @@
 """The state of a run's grid, derived from its records alone."""
 
+import math
 import re
 import time
 from collections import Counter
@@ -13,6 +14,8 @@ from orchestrator.state.asha import Status, Verdict
 from orchestrator.state.records import Bracket, PlannedTrial, RunFolder, RunRecord, TrialRecord
 from orchestrator.state.selection import select
 from orchestrator.storage import each
+
+SHORTEST_PACE_S = 30  # two reports from each trial
 
 
 @dataclass(frozen=True)
@@ -129,10 +132,19 @@ class Grid:
         failed = (trial for trial in self.trials() if trial.verdict.status == "failed")
         return list(grouped(failed, lambda trial: cause(trial.error or "")).values())
 
+    def start_pace(self) -> bool:
+        """True once, at a command's first progress. What came before is mostly the workers' start-up."""
+        reached = self.images_done + self.images_under_way
+        if self.run.started or reached <= self.run.images_at_start:
+            return False
+        self.run.started, self.run.images_at_start = time.time(), math.ceil(reached)
+        return True
+
     def time_left(self) -> str:
         """From the pace of the running command, so it follows a cluster that grows or shrinks."""
         under_way = self.images_under_way
         done, left = self.images_done + under_way - self.run.images_at_start, self.images_left - under_way
-        if done <= 0:
+        seconds = time.time() - self.run.started if self.run.started else 0
+        if done <= 0 or seconds < SHORTEST_PACE_S:
             return "time left not known yet"
-        return f"{timedelta(seconds=round(left * (time.time() - self.run.started) / done))} left"
+        return f"{timedelta(seconds=round(left * seconds / done))} left"

@@ -80,7 +80,7 @@ class RunRecord(Stored):
     benchmarks: dict[str, str] = {}  # dataset -> the known benchmark that it is a copy of
     brackets: list[Bracket]
     wandb: dict[str, Any]  # project and entity
-    started: float = 0  # when the latest command began to train, in Unix time
+    started: float = 0  # when the latest command first made progress, in Unix time
     images_at_start: int = 0
     command: str | None = None  # the latest one, as a user would type it
 

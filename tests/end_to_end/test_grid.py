@@ -155,7 +155,7 @@ def test_the_time_left_is_known_before_the_first_epoch_ends(tmp_path):
     driver = start_ssel("run", experiment, "train.steps_per_epoch=1000000", "--out", out := tmp_path / "out")
     try:
         wait_for(lambda: list(out.glob("trials/*/trial.json")))
-        assert re.search(r"Running, 0% done, .*\d:\d\d left", ssel("status", out).stdout)
+        wait_for(lambda: re.search(r"Running, 0% done, .*\d:\d\d left", ssel("status", out).stdout))
         assert epochs_done(out) == 0
     finally:
         driver.terminate()

@@ -135,3 +135,18 @@ def test_part_of_an_epoch_counts_as_progress_until_the_next_command_starts_it_ag
     grid.run.started = time.time() - 900
     assert grid.time_left() == "0:25:00 left"
     assert dispatcher_of(folder).grid.live_share_done == 1 / 4
+
+
+def test_the_workers_start_up_is_not_part_of_the_pace(tmp_path, monkeypatch):
+    folder = made_up_run(tmp_path, targets=["a"], seeds=[0])
+    grid = grid_of(folder)
+
+    def time_left(now, epochs):
+        monkeypatch.setattr(time, "time", lambda: now)
+        folder.trial("0-0-0").write(TrialRecord(val_curve=[0.5] * epochs))
+        grid.brackets[0].refresh()
+        grid.start_pace()
+        return grid.time_left()
+
+    assert {time_left(100, 0), time_left(1000, 1), time_left(1001, 2)} == {"time left not known yet"}
+    assert time_left(1060, 3) == "0:00:30 left"
