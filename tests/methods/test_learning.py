@@ -57,8 +57,9 @@ def test_irm_and_vrex_beat_erm_when_the_colour_misleads():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_is_clearly_above_chance_on_real_photographs(real_data, method):
+    epochs = 6 if method == "masf" else 3  # only half of its images get a class loss
     # The default rate is for 96 images a step, and is scaled down with the batch.
-    train = ssel.TrainConfig(epochs=3, steps_per_epoch=10, batch_size=8, image_size=64, lr=2e-3)
+    train = ssel.TrainConfig(epochs=epochs, steps_per_epoch=10, batch_size=8, image_size=64, lr=2e-3)
     recipe = ssel.Recipe(method=method, train=train)
     sources = {
         name: load_domain(real_data / "pacs_mini" / name, recipe.kept_side) for name in ("cartoon", "photo")
