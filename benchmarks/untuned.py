@@ -39,9 +39,9 @@ def untuned(data: Path, scratch: Path, photos: Path | None) -> None:
         "train.epochs": EPOCHS,
     }
     common |= {"train.batch_size": BATCH_SIZE, "train.steps_per_epoch": 3}
-    rows = []
+    rows, all_settings = [], {}
     for name, (changes, options) in workloads.items():
-        settings = common | changes
+        settings = all_settings[name] = common | changes
         settings["targets"] = domains_of(settings["datasets"])[0]
         plain = None
         if options is not None:
@@ -60,12 +60,16 @@ def untuned(data: Path, scratch: Path, photos: Path | None) -> None:
         run = measure(
             [sys.executable, "-c", PYTHON_CALL, out := scratch / name / "python", *overrides(settings)]
         )
-        row["Python"] = _cell(out, run.seconds, plain)
-        # A head for each, so that the job meets the machine soon after its baseline did.
-        with ray_head() as head:
+        rows.append((row | {"Python": _cell(out, run.seconds, plain)}, plain))
+
+    with ray_head() as head:
+        for (row, plain), (name, settings) in zip(rows, all_settings.items(), strict=True):
             command = head.job_command(*overrides(settings), "--out", out := scratch / name / "job")
-            rows.append(row | {"job": _cell(out, measure(command, head.environment).seconds, plain)})
-    print_table("Untuned workloads: images/s (x baseline), and the command's seconds", rows)
+            seconds = measure(command, head.environment).seconds
+            row["job"] = _cell(out, seconds, plain)
+    print_table(
+        "Untuned workloads: images/s (x baseline), and the command's seconds", [row for row, _ in rows]
+    )
 
 
 def _cell(out: Path, seconds: float, plain: float | None) -> str:
