@@ -2,6 +2,8 @@ PYTHON ?= python3
 PACS ?= $(HOME)/data/pacs
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# Not one for each core: a test may start a Ray of its own.
+PARALLEL := --numprocesses 2 --dist loadfile
 
 .PHONY: install demo lint test test-all bench
 
@@ -22,11 +24,11 @@ lint: install
 	$(BIN)/mypy
 
 test: install
-	$(BIN)/pytest -m 'not long'
+	$(BIN)/pytest $(PARALLEL) -m 'not long'
 
 test-all: install
 	$(BIN)/coverage erase
-	$(BIN)/coverage run -m pytest
+	$(BIN)/coverage run -m pytest $(PARALLEL)
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report
 
